@@ -1,0 +1,1 @@
+"""A changing system prompt that keeps its prompt cache."""

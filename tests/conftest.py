@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+PROVIDER_VARIABLES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "CLAUDE_", "CODEX_", "LANGSMITH_")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test sees the real home folder, managed instructions, keys or base URLs."""
+    folder = tmp_path_factory.mktemp("home")
+    for name in [name for name in os.environ if name.startswith(PROVIDER_VARIABLES)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("USERPROFILE", str(folder))
+    monkeypatch.setenv("WARMPROMPT_SYSTEM_DIR", str(tmp_path_factory.mktemp("system")))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Third-party reference data, which is kept beside the checkout and not shipped."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "recorded").is_dir():
+        pytest.skip("the third-party reference data is not beside this checkout")
+    return folder
