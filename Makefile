@@ -10,6 +10,9 @@ run: .venv/.run
 test: lint
 	$(BIN)/pytest -q -n 2
 
+test-engine: .venv/.engine
+	$(BIN)/pytest -q -m engine tests/engine
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,4 +31,8 @@ $(BIN)/uv:
 
 .venv/.dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable . --group dev
+	@touch $@
+
+.venv/.engine: pyproject.toml .venv/.dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group engine
 	@touch $@
