@@ -1,0 +1,1 @@
+"""Read request logs and explain their cache misses."""

@@ -1,0 +1,90 @@
+"""The usage and id in a logged response, whole or streamed."""
+
+import base64
+import contextlib
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from .decoding import MAX_RECORD_BYTES, BadRecord, parse_json
+
+_ZLIB_STARTS = (b"\x1f\x8b", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+
+
+def usage_and_id(body: Any) -> tuple[dict[str, Any] | None, str | None]:
+    """`body` is a parsed response, a list of stream events, or the text or bytes that were received."""
+    usage: dict[str, Any] | None = None
+    response_id = None
+    for event in _events(body):
+        if not isinstance(event, dict):
+            continue
+        # Anthropic's first event, a Responses event, Bedrock's last event in boto3, Groq's last chunk.
+        for part in (event, *map(event.get, ("message", "response", "metadata", "x_groq"))):
+            if not isinstance(part, dict):
+                continue
+            if response_id is None and isinstance(found := part.get("id") or part.get("responseId"), str):
+                response_id = found
+            if isinstance(counts := part.get("usage") or part.get("usageMetadata"), dict):
+                if event.get("type") == "message_delta":
+                    counts = (usage or {}) | {name: count for name, count in counts.items() if count is not None}
+                usage = counts
+    return usage, response_id
+
+
+def inflate(data: bytes) -> bytes:
+    """Recorders keep a body as it travelled, which is often compressed."""
+    if not data.startswith(_ZLIB_STARTS):
+        return data
+    try:
+        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, MAX_RECORD_BYTES + 1)
+    except zlib.error:
+        raise BadRecord("damaged compressed data") from None
+    if len(data) > MAX_RECORD_BYTES:
+        raise BadRecord(f"larger than {MAX_RECORD_BYTES // 2**20} MB when decompressed")
+    return data
+
+
+def _events(body: Any) -> list[Any]:
+    if isinstance(body, str):
+        body = body.encode("utf-8", "replace")
+    if isinstance(body, bytes):
+        data = inflate(body)
+        if data.startswith(b"\0"):
+            return list(_aws_events(data))
+        if data.lstrip().startswith((b"{", b"[")):
+            body = parse_json(data)
+        elif not (body := list(_server_sent_events(data))) and data.strip():
+            raise BadRecord("neither JSON nor an event stream (of compressed bodies, gzip and deflate are read)")
+    return body if isinstance(body, list) else [body]
+
+
+def _server_sent_events(data: bytes) -> Iterator[Any]:
+    payloads = (line[5:] for line in data.splitlines() if line.startswith(b"data:"))
+    for index, payload in enumerate(payloads):
+        if index == 0 or b'"usage' in payload:
+            with contextlib.suppress(BadRecord):  # a cancelled stream ends in the middle of an event
+                yield parse_json(payload)
+
+
+def _aws_events(data: bytes) -> Iterator[Any]:
+    """Bedrock's frames: total length, header length, checksum, headers, payload, checksum."""
+    at = 0
+    while at + 16 <= len(data):
+        length, headers = struct.unpack_from(">II", data, at)
+        if length < 16 + headers or (at == 0 and length > len(data)):
+            raise BadRecord("a damaged event stream")
+        if at + length > len(data):
+            return
+        event = parse_json(data[at + 12 + headers : at + length - 4] or b"{}")
+        if isinstance(event, dict) and "bytes" in event:  # InvokeModel wraps the model's own events
+            event = parse_json(from_base64(event["bytes"]))
+        yield event
+        at += length
+
+
+def from_base64(text: Any) -> bytes:
+    try:
+        return base64.b64decode(text)
+    except (TypeError, ValueError):
+        raise BadRecord("not valid base64") from None
