@@ -1,0 +1,79 @@
+"""The YAML block that opens a rule, a skill or an output style."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import yaml
+
+MAX_LENGTH = 64 * 1024
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$\n?", re.MULTILINE)
+_FIRST_KEY = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*[{\"']*[\w-]+[\"']?[ \t]*[:：]")
+_PLAIN_FIELD = re.compile(r"^([\w-]+):[ \t]+(.+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A key's line and its text: one item for a scalar, several for a list, None for anything deeper."""
+
+    line: int
+    items: tuple[str, ...] | None
+
+
+@dataclass(frozen=True)
+class Frontmatter:
+    """Keys are in lower case. With a `fault`, the fields are only what could be read line by line."""
+
+    body: str
+    body_line: int = 1
+    fields: dict[str, Field] = field(default_factory=dict)
+    fault: tuple[str, int] | None = None
+
+    def text(self, key: str) -> str:
+        found = self.fields.get(key)
+        return " ".join(" ".join(found.items or ()).split()) if found else ""
+
+
+def split_frontmatter(text: str) -> Frontmatter:
+    opening = _OPENING.match(text)
+    # Prose between two horizontal rules is no frontmatter.
+    if not opening or not (_FIRST_KEY.match(text, opening.end()) or _CLOSING.match(text, opening.end())):
+        return Frontmatter(text)
+    first_line = opening.group().count("\n") + 1
+    closing = _CLOSING.search(text, opening.end(), opening.end() + MAX_LENGTH)
+    if not closing:
+        return Frontmatter(text, fault=("frontmatter has no closing --- line within 64 KiB", first_line - 1))
+    source, body = text[opening.end() : closing.start()], text[closing.end() :]
+    body_line = text.count("\n", 0, closing.end()) + 1
+    try:
+        return Frontmatter(body, body_line, _fields(source, first_line))
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = min(first_line + mark.line, body_line - 2) if mark else first_line
+        cause = getattr(error, "problem", None) or "it is not a flat list of `key: value` lines"
+        fault = f"frontmatter is not valid YAML ({cause}); quote values that start with * or hold a colon", line
+        plain = {key.lower(): Field(first_line, (value,)) for key, value in _PLAIN_FIELD.findall(source)}
+        return Frontmatter(body, body_line, plain, fault)
+
+
+def _fields(source: str, first_line: int) -> dict[str, Field]:
+    # Composing keeps line numbers, builds no objects and leaves `name: no` as text.
+    document = yaml.compose(source, yaml.SafeLoader)
+    if document is None:
+        return {}
+    if not isinstance(document, yaml.MappingNode):
+        raise yaml.YAMLError
+    fields: dict[str, Field] = {}
+    for key, value in document.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.YAMLError
+        name = key.value.lower()
+        if name in fields:
+            raise yaml.MarkedYAMLError(problem=f"{name} is given twice", problem_mark=key.start_mark)
+        nodes = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        flat = all(isinstance(node, yaml.ScalarNode) for node in nodes)
+        items = tuple(node.value for node in nodes if not node.tag.endswith(":null")) if flat else None
+        fields[name] = Field(first_line + key.start_mark.line, items)
+    return fields
