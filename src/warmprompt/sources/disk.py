@@ -39,9 +39,9 @@ def real(path: StrPath) -> Path:
     return Path(os.path.realpath(path))  # unlike Path.resolve, this survives a loop of links
 
 
-def several(values: T | Iterable[T]) -> tuple[T, ...]:
+def several(values: Iterable[StrPath] | StrPath) -> tuple[str, ...]:
     """One text or path is taken for a list of one, never for a list of letters."""
-    return (values,) if isinstance(values, str | os.PathLike) else tuple(values)  # type: ignore[arg-type, return-value]
+    return tuple(map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values))
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Places:
         managed = MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")
         system = system_dir or os.environ.get("WARMPROMPT_SYSTEM_DIR") or managed
         own = real(home or Path.home())
-        outside = (locate(os.fspath(path), folder, own) for path in several(approved))
+        outside = (locate(path, folder, own) for path in several(approved))
         return cls(folder, own, real(system), tuple(map(real, outside)))
 
     def show(self, path: Path) -> str:

@@ -188,7 +188,7 @@ class _Search:
             return None
         if not (paths := document.fields.get("paths")):
             for key, field in document.fields.items():
-                if key in NOT_PATHS and field.items:
+                if key in NOT_PATHS and set(field.items or ()) - {"**", "**/*"}:
                     self.loader.complain(path, f"{key}: is ignored, so the rule always loads; use paths:", field.line)
                 elif key not in (*NOT_PATHS, "description", "name", "title"):
                     self.loader.complain(path, f"{key}: is ignored; only paths: is read", field.line, "warning")

@@ -43,7 +43,8 @@ class Ledger:
             self.places.confine(path, boundary)
             return self.disk.read(path)
         except UnreadableError as error:
-            return self._refuse(path, error)
+            self._refuse(path, error)
+            return None
 
     def entries(self, folder: Path, boundary: Path | None) -> list[Path]:
         try:

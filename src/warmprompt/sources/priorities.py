@@ -2,6 +2,7 @@
 
 PRIORITIES = {
     "identity": 0,
+    "worker_rules": 0,
     "critical_reminder": 1,
     "date": 2,
     "system_rules": 3,
