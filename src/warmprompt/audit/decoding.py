@@ -186,7 +186,7 @@ class _CassetteLoader(yaml.composer.Composer, yaml.constructor.SafeConstructor, 
 
     def _value(self, node: yaml.Node) -> Any:
         try:
-            return self.construct_document(node)  # type: ignore[no-untyped-call]
+            return self.construct_document(node)
         except RecursionError:
             raise BadRecord(_TOO_DEEP) from None
         except (ValueError, LookupError):
