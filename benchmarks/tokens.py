@@ -100,19 +100,26 @@ def report(name, errors):
     return median < TARGET_ERROR
 
 
-def counted_requests(path):
-    errors, large = defaultdict(list), defaultdict(list)
+def request_errors(path):
+    """Relative errors on the held-out half, by family and then by kind of request."""
+    errors = defaultdict(lambda: defaultdict(list))
     with path.open(encoding="utf-8-sig") as lines:
         for record in filter(held_out, map(json.loads, filter(str.strip, lines))):
             family = family_of(record["model"])
             error = request_tokens(record["request"], family) / record["input_tokens"] - 1
-            errors[family].append(error)
+            errors[family]["all"].append(error)
+            errors[family]["tools" if pieces(record["request"])[1]["tools"] else "no tools"].append(error)
             if record["input_tokens"] >= 1024:
-                large[family].append(error)
-    # "default" mixes vendors whose tokenizers and templates have nothing in common, so it has no target.
-    held = [report(family, errors[family]) or family == "default" for family in sorted(errors)]
-    for family in sorted(large):
-        report(f"{family}, 1,024 tokens or more", large[family])
+                errors[family]["1,024 tokens or more"].append(error)
+    return errors
+
+
+def counted_requests(path):
+    held = []
+    for family, kinds in sorted(request_errors(path).items()):
+        within = {kind: report(f"{family}: {kind}", kinds[kind]) for kind in sorted(kinds)}
+        # "default" mixes vendors whose tokenizers and templates have nothing in common, so it has no target.
+        held.append(within["all"] or family == "default")
     return bool(held) and all(held)
 
 

@@ -44,7 +44,7 @@ _PER_RUN_BIT, _PER_LETTER, _PER_DIGIT, _PER_MARK = 0.391, 0.046, 0.712, 0.227
 
 # Any other character is known by its first byte in UTF-8. Only the symbols' weight is fitted.
 _ALPHABETIC, _SYMBOL, _CJK, _EMOJI = 1, 2, 3, 4
-_PER_ALPHABETIC, _PER_SYMBOL, _PER_EMOJI = 0.35, 0.81, 1.62
+_PER_ALPHABETIC, _PER_SYMBOL, _PER_EMOJI = 0.25, 0.81, 1.62
 
 
 def _ascii_kind(character: str) -> int:

@@ -22,6 +22,8 @@ _HOSTED_PATH = re.compile(r"/invoke(?:-with-response-stream)?$|(?<!count-tokens)
 # Embeddings, moderation and speech also take a `model` and an `input`.
 _OTHER_INPUT_MODEL = re.compile("embed|moderation|tts")
 _URL_SECRETS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
+# The mail parser also takes looser forms, and would drop their "PM".
+_HTTP_DATE = re.compile(r"\w{3}, \d\d? \w{3} \d{4} [\d:]{8} (?:GMT|UTC|[+-]\d{4})")
 _LAST_SECOND = 1e11  # the year 5138; a larger time counts milliseconds or less
 
 
@@ -105,7 +107,7 @@ def _from_own_log(file: str, line: int, record: dict[str, Any]) -> Exchange:
 def _from_http(file: str, line: int, record: dict[str, Any], request: dict[str, Any]) -> Exchange:
     """A HAR entry or a cassette's interaction."""
     url = _url(request.get("uri") or request.get("url"))
-    method = (_field(request, "method", str) or "POST").upper()
+    method = (_field(request, "method", str) or "POST").strip().upper()
     if method != "POST":
         raise BadRecord(f"not a request to a model: {method[:20]} {(url or '')[:200]}")
     exchange = Exchange(file, line, _request_body(request, url, http=True), url)
@@ -231,10 +233,8 @@ def _set_time(exchange: Exchange, value: Any) -> None:
         exchange.time = number
         return
     text = value.strip() if isinstance(value, str) else ""
-    # The mail parser also takes looser forms, whose "PM" it would drop.
-    parse = parsedate_to_datetime if re.match(r"[A-Z][a-z]{2}, \d", text) else datetime.fromisoformat
     try:
-        moment = parse(text if parse is parsedate_to_datetime else text.upper())
+        moment = parsedate_to_datetime(text) if _HTTP_DATE.fullmatch(text) else datetime.fromisoformat(text.upper())
         exchange.time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         exchange.warning = f"the time {text[:40]!r} is unknown, since it is not ISO 8601, an HTTP date or Unix time"
