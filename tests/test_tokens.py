@@ -90,7 +90,7 @@ def test_an_unknown_family_is_the_default():
 
 def test_the_error_on_held_out_requests_does_not_grow(shared):
     errors = request_errors(shared / "recorded" / "token_counts.jsonl")
-    # The hidden instructions for tools differ between the newer Claude models, so one framing fits them less well.
+    # Just above the measured errors. The aim is 10%, which "claude-new" misses.
     limits = {"claude": 0.07, "claude-new": 0.17, "openai": 0.11, "gemini": 0.09, "deepseek": 0.10}
     for family, limit in limits.items():
         assert statistics.median(map(abs, errors[family]["all"])) < limit, family
