@@ -41,7 +41,7 @@ def real(path: StrPath) -> Path:
 
 def several(values: Iterable[StrPath] | StrPath) -> tuple[str, ...]:
     """One text or path is taken for a list of one, never for a list of letters."""
-    return tuple(map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values))
+    return tuple(os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from markdown_it.rules_block import StateBlock, html_block
 
 # An @ that continues an ASCII word or a URL is an address or a version. After other scripts it may start a path.
 _MENTION = re.compile(r"(?<![A-Za-z0-9À-ɏ@/\\])(?<![A-Za-z0-9][_+-])@(?=((?:\\ |/@|[^\s@`<>\"|*\0]){1,260}))")
-_TAG = re.compile("\ue000(\\d+)\ue001")
+_TAG = re.compile("\ue000([0-9]{1,9})\ue001")
 _LEADING_COMMENT = re.compile(r"[ \t]*<!--(?:-?>|.*?-->)[ \t]*", re.DOTALL)
 
 

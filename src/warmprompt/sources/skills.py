@@ -65,6 +65,8 @@ def _find(ledger: Ledger) -> Iterator[_Skill]:
             names = filter(ledger.disk.is_named, (folder / name for name in ("SKILL.md", "skill.md", "Skill.md")))
             if (path := next(names, None)) and (skill := _read(path, boundary, ledger)):
                 yield skill
+            elif not path and not ledger.disk.is_folder(folder) and not ledger.disk.is_file(folder):
+                ledger.note(folder, "skipped", "a broken link")
 
 
 def _read(path: Path, boundary: Path | None, ledger: Ledger) -> _Skill | None:

@@ -1,0 +1,75 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from warmprompt import sections
+
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+
+
+@pytest.fixture
+def git(root, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+    def git(*arguments, stdin=None):
+        return subprocess.run(["git", *arguments], cwd=root, check=True, capture_output=True, text=True, input=stdin)
+
+    git("init", "-b", "main")
+    git("config", "user.name", "Ada")
+    git("config", "user.email", "ada@example.test")
+    return git
+
+
+def test_the_snapshot_has_no_list_of_changes(root, write, git):
+    git("commit", "--allow-empty", "-m", "First \x1b[31mcommit")
+    git("switch", "-c", "feature")
+    write({"new.py": ""})
+    lines = sections.git(root).content().split("\n")
+    assert lines[1:5] == ["Branch: feature", "Main branch: main", "User: Ada", "Recent commits:"]
+    assert [line.partition(" ")[2] for line in lines[5:]] == ["First \ufffd[31mcommit"]
+    assert sections.git_changes(root).content() == "Changed files:\n?? new.py"
+
+
+def test_no_commits_and_a_detached_head(root, git):
+    assert "No commits yet." in sections.git(root).content()
+    git("commit", "--allow-empty", "-m", "First")
+    git("switch", "--detach")
+    assert "detached HEAD" in sections.git(root).content()
+
+
+def test_no_repository_or_no_git_means_no_section(root, git, monkeypatch):
+    assert sections.git(root.parent).content() is None
+    monkeypatch.setenv("PATH", str(root))
+    assert sections.git(root).content() is None
+
+
+def test_a_slow_git_is_given_up(root, write, monkeypatch):
+    write({"git": f"#!/bin/sh\nexec {shutil.which('sleep')} 60\n"})
+    (root / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(root))
+    assert sections.git(root, timeout=0.05).content() == "Git did not answer within 0.05 seconds."
+
+
+@pytest.mark.parametrize("key", ["core.fsmonitor", "filter.a=b.clean", "filter.a=b.process", "gpg.program"])
+def test_no_program_that_the_repository_configures_is_run(root, write, git, key):
+    write({"a.txt": "one", ".gitattributes": "*.txt filter=a=b", "../program": f"#!/bin/sh\ntouch '{root}/../ran'\n"})
+    (root.parent / "program").chmod(0o755)
+    git("add", ".")
+    git("commit", "-m", "First")
+    signature = "\ngpgsig -----BEGIN PGP SIGNATURE-----\n x\n -----END PGP SIGNATURE-----\n\n"
+    signed = git("cat-file", "commit", "HEAD").stdout.replace("\n\n", signature, 1)
+    git("update-ref", "HEAD", git("hash-object", "-t", "commit", "-w", "--stdin", stdin=signed).stdout.strip())
+    git("config", "log.showSignature", "true")
+    git("config", key, str(root.parent / "program"))
+    write({"a.txt": "two"})
+
+    assert "First" in sections.git(root).content()
+    assert " M a.txt" in sections.git_changes(root).content()
+    assert not (root.parent / "ran").exists()
+    for command in ("status", "log"):
+        subprocess.run(["git", command], cwd=root, capture_output=True)
+    assert (root.parent / "ran").exists(), "plain git does run it"
