@@ -221,6 +221,7 @@ def test_what_is_not_text_is_skipped_with_a_reason(root, make, reason):
         rule('"lib/**, src/**/*.{ts,tsx}"'),
         rule("\n  - lib/**\n  - ./src/"),
         rule("src"),
+        rule('\n  -\xa0"src/**"'),
         rule(r"src\**\*.tsx"),
         rule('["src/**", "!src/*.ts"]'),
         "\ufeff" + rule("src/**"),
@@ -261,6 +262,14 @@ def test_a_faulty_scope_is_reported_with_its_line(root, write, text, line, messa
     load = Load(root)
     assert (load.only_problem().line, "RULE" in load.text) == (line, loads)
     assert message in load.only_problem().message
+
+
+@pytest.mark.parametrize("filler", ["x" * 500_000, "x\n" * 20_001, "@x " * 2000], ids=["length", "lines", "mentions"])
+def test_a_file_too_large_to_parse_is_kept_whole_and_reported(root, write, filler):
+    write({"CLAUDE.md": f"{filler}\n@a.md", "a.md": "imported"})
+    load = Load(root)
+    assert load.text == f"{filler}\n@a.md"
+    assert "split the file" in load.only_problem().message
 
 
 def test_prose_between_horizontal_rules_is_kept(root, write):

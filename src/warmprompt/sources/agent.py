@@ -53,7 +53,7 @@ def coding_agent(
     excludes: Iterable[str] = (),
     approved: Iterable[StrPath] = (),
     clock: Callable[..., date | float] = datetime.now,
-    budget: int | None = None,
+    budget: float | None = None,
 ) -> Prompt:
     """A coding agent's prompt for the project in `root`.
 
@@ -77,7 +77,7 @@ def coding_agent(
         excludes: Globs of instruction files to leave out.
         approved: Files and folders outside the project that its files may import or link to.
         clock: Gives the date.
-        budget: The most tokens that the sections may take.
+        budget: Tokens for the sections, or below 1 a share of the model's window.
     """
     root = project_folder(root)
     if append and append_file:

@@ -46,6 +46,7 @@ def split_frontmatter(text: str) -> Frontmatter:
     if not closing:
         return Frontmatter(text, fault=("frontmatter has no closing --- line within 64 KiB", first_line - 1))
     source, body = text[opening.end() : closing.start()], text[closing.end() :]
+    source = source.replace("\xa0", " ")  # pasted from a web page; YAML would take it for part of a glob
     body_line = text.count("\n", 0, closing.end()) + 1
     try:
         return Frontmatter(body, body_line, _fields(source, first_line))

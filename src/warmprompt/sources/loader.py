@@ -16,6 +16,8 @@ from .markdown import Line, scan
 
 MAX_HOPS = 4
 MAX_MENTIONS = 2000
+MAX_SCANNED_LENGTH = 500_000
+MAX_SCANNED_LINES = 20_000
 _MARKDOWN = ("", ".md", ".mdc", ".mdx", ".markdown", ".txt")
 
 
@@ -84,10 +86,7 @@ class Loader(Ledger):
         if self.was_loaded(path) or not (document := document or self.open(source)):
             return ""
         name = self._by_path[real(path)] = self.places.show(path)
-        lines = scan(document.body, document.body_line) if self._is_markdown(path) else [Line(1, document.body)]
-        if sum(len(line.mentions) for line in lines) > MAX_MENTIONS:
-            self.complain(path, f"more than {MAX_MENTIONS} words start with @; none is imported")
-            lines = [Line(line.number, line.text) for line in lines]
+        lines = self._scan(path, document)
         own_text = "\n".join(line.text for line in lines).strip()
         first = self._by_text.setdefault(own_text, name)
         self.note(path, "loaded", source.reason, part)
@@ -99,6 +98,18 @@ class Loader(Ledger):
             del self.files[name]
             self.note(path, "skipped", why if own_text else "empty")
         return text
+
+    def _scan(self, path: Path, document: Frontmatter) -> list[Line]:
+        body = document.body
+        if not self._is_markdown(path) or not ("@" in body or "<!--" in body):
+            return [Line(1, body)]
+        if len(body) <= MAX_SCANNED_LENGTH and body.count("\n") <= MAX_SCANNED_LINES:
+            lines = scan(body, document.body_line)
+            if sum(len(line.mentions) for line in lines) <= MAX_MENTIONS:
+                return lines
+        limits = f"{MAX_SCANNED_LENGTH} characters, {MAX_SCANNED_LINES} lines or {MAX_MENTIONS} words with @"
+        self.complain(path, f"over {limits}, so imports and comments stay as they are; split the file")
+        return [Line(1, body)]
 
     def _line(self, line: Line, source: Source, part: str, chain: tuple[Path, ...], *, copy: bool) -> str | None:
         """An import alone on its line is replaced. In a sentence it stays, and the file follows the line."""

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, html_block
 
 # An @ that continues an ASCII word or a URL is an address or a version. After other scripts it may start a path.
-_MENTION = re.compile(r"(?<![A-Za-z0-9À-ɏ@/\\])(?<![A-Za-z0-9][_+-])@(?=((?:\\ |/@|[^\s@`<>\"|*\0]){1,260}))")
+_MENTION = re.compile(r"(?<![A-Za-z0-9À-ɏ@/\\])(?<![A-Za-z0-9][_+-])(?<!\]\()@(?=((?:\\ |/@|[^\s@`<>\"|*\0]){1,260}))")
 _TAG = re.compile("\ue000([0-9]{1,9})\ue001")
 _LEADING_COMMENT = re.compile(r"[ \t]*<!--(?:-?>|.*?-->)[ \t]*", re.DOTALL)
 
@@ -68,6 +68,7 @@ def _comment_block(state: StateBlock, start: int, end: int, silent: bool) -> boo
 @cache
 def _parser() -> MarkdownIt:
     parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable("table")
+    parser.disable(["link", "image", "reference", "emphasis", "entity"])  # their text is prose as it stands
     parser.block.ruler.at("html_block", _comment_block, {"alt": ["paragraph", "reference", "blockquote"]})
     parser.parse("x")  # compiles the rule chains now, which threads must not race to do
     return parser
