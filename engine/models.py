@@ -1,4 +1,7 @@
-"""Builds GGUF files from Hugging Face's SmolLM2 checkpoints. The conda package has no converter."""
+"""Builds GGUF files from Hugging Face's SmolLM2 checkpoints. The conda package has no converter.
+
+The weights stay in bfloat16, as published, so that quantization has no part in the probe's figures.
+"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -85,7 +88,7 @@ def _write(path: Path, config: dict, tokenizer: dict, tensors: Tensors) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     _add_vocabulary(writer, config, tokenizer)
     for name, weights in tensors:
-        kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
+        kind = gguf.GGMLQuantizationType.BF16 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
