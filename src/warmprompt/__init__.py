@@ -1,1 +1,49 @@
 """A changing system prompt that keeps its prompt cache."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .clients.log import RequestLog
+from .conversation.conversation import Conversation, Ping
+from .conversation.layout import Layout
+from .conversation.ledger import Forecast, Totals
+from .errors import LogError, PromptError, RequestError, StateError, WarmpromptError
+from .profiles import Profile
+from .prompt import Prompt
+from .section import Section
+from .usage import Usage
+from .wording import Wording
+
+if TYPE_CHECKING:
+    from .sources.agent import coding_agent, sub_agent
+
+__all__ = [
+    "Conversation",
+    "Forecast",
+    "Layout",
+    "LogError",
+    "Ping",
+    "Profile",
+    "Prompt",
+    "PromptError",
+    "RequestError",
+    "RequestLog",
+    "Section",
+    "StateError",
+    "Totals",
+    "Usage",
+    "WarmpromptError",
+    "Wording",
+    "coding_agent",
+    "sub_agent",
+]
+
+#: These need third-party packages, so they load on first use.
+_LAZY = {"coding_agent": ".sources.agent", "sub_agent": ".sources.agent"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name], __name__), name)

@@ -1,0 +1,39 @@
+"""How long entries should live, and when a keep-alive is worth its price."""
+
+from __future__ import annotations
+
+from ..profiles import Lifetime, Profile
+
+_PING_AT = 0.9  # of the lifetime, which leaves room for a slow network
+_MOST_PINGS = 12
+_LONGEST_VIGIL = 4 * 3600
+#: Pauses have a heavy tail: one that has lasted n intervals ends in the next with a chance of about this over n.
+_RETURN_RATE = 0.5
+
+
+def choose_lifetimes(ttl: str, profile: Profile, *, has_paused: bool) -> tuple[Lifetime, Lifetime]:
+    """The lifetimes for the shared zones and for the tail.
+
+    With `auto`, shared zones live an hour, and the tail does once a pause has outlived it. Where lifetimes are only
+    a guaranteed minimum, no pause proves an expiry, so the longer one is never chosen unasked.
+    """
+    if ttl != "auto":
+        return profile.lifetime(ttl), profile.lifetime(ttl)
+    short = profile.lifetimes[0]
+    long = profile.lifetimes[-1] if short.gone_after else short
+    return long, long if has_paused else short
+
+
+def ping_delays(tokens: int, at_risk: int, lifetime: Lifetime, profile: Profile) -> list[float]:
+    """Seconds after a request at which to renew it, for as long as a ping should cost less than it saves.
+
+    A ping reads `tokens`. An expiry would have `at_risk` of them written again.
+    """
+    price = tokens * profile.read_price
+    saving = at_risk * (lifetime.write_price - profile.read_price)
+    interval = lifetime.seconds * _PING_AT
+    return [
+        n * interval
+        for n in range(1, _MOST_PINGS + 1)
+        if saving * _RETURN_RATE / n > price and n * interval <= _LONGEST_VIGIL
+    ]

@@ -1,0 +1,154 @@
+"""The one model of a provider's cache, shared by the planner, the forecast and the audit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from ..profiles import Profile
+from ..usage import Usage
+from .blocks import Chain
+
+Cause = Literal[
+    "model_changed",
+    "tools_changed",
+    "system_changed",
+    "messages_changed",
+    "settings_changed",
+    "expired",
+    "below_minimum",
+    "no_breakpoint",
+    "beyond_lookback",
+    "concurrent",
+    "provider",
+]
+
+
+class Entry(NamedTuple):
+    """One stored prefix."""
+
+    ready: float
+    expires: float
+    lifetime: float
+    tokens: int | None = None  #: Its true length, once a provider has reported it.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a cache does with one request, by block position."""
+
+    hit: int  #: The last block read, or -1.
+    hit_tokens: int | None
+    writes: Mapping[int, str]  #: New entries, with their lifetimes.
+    cause: Cause | None  #: Why a longer stored prefix was not read, or nothing could be stored.
+
+
+@dataclass
+class Cache:
+    entries: dict[int, Entry] = field(default_factory=dict)
+
+    def longest(self, chain: Chain) -> int:
+        """The last position whose prefix was ever stored, alive or not, or -1."""
+        return next(self._stored(chain, range(len(chain.keys) - 1, -1, -1)), -1)
+
+    def serve(
+        self,
+        chain: Chain,
+        marks: Mapping[int, str],
+        profile: Profile,
+        now: float,
+        *,
+        automatic: bool = False,
+        ready: float | None = None,
+    ) -> Outcome:
+        """Read and write as the provider would.
+
+        `marks` are the breakpoints, or for a cache without markers the positions to remember. With `automatic`, any
+        stored prefix is found. New entries can be read from `ready` on.
+        """
+        probed = _probes(chain, marks, profile, automatic)
+        hit = next((at for at in self._stored(chain, probed) if self._usable(chain.keys[at], now)), -1)
+        cause = self._why_no_more(chain, hit, now)
+        ordered = sorted(marks)[-profile.max_markers :] if profile.cache == "exact" else sorted(marks)
+        storable = [at for at in ordered if chain.reaches(at, profile.minimum)]
+        if not storable:
+            cause = "below_minimum" if marks else "no_breakpoint"
+        # A longer lifetime on top of a short-lived hit was not paid for, so it is taken as not granted.
+        granted = self.entries[chain.keys[hit]].lifetime if hit >= 0 else float("inf")
+        hit_tokens = self.entries[chain.keys[hit]].tokens if hit >= 0 else None
+        for at in [*storable, hit] if hit >= 0 else storable:
+            known = self.entries.pop(key := chain.keys[at], None)
+            if known and known.expires >= now:
+                self.entries[key] = known._replace(expires=max(known.expires, now + known.lifetime))
+            else:
+                lifetime = min(profile.lifetime(marks[at]).seconds, granted)
+                self.entries[key] = Entry(
+                    now if ready is None else ready, now + lifetime, lifetime, known and known.tokens
+                )
+        return Outcome(hit, hit_tokens, {at: marks[at] for at in storable if at > hit}, cause)
+
+    def calibrate(self, chain: Chain, outcome: Outcome, usage: Usage, profile: Profile) -> None:
+        """Take the true length of the longest new entry from the usage that the provider reported."""
+        last = max(outcome.writes, default=outcome.hit)
+        if last < 0 or chain.keys[last] not in self.entries:
+            return
+        if _bills_writes(profile) and usage.written is not None:
+            tokens = (usage.read or 0) + usage.written
+        else:
+            tokens = usage.total - (chain.tokens() - chain.tokens(last) if last < len(chain.keys) - 1 else 0)
+        if tokens > 0:
+            self.entries[chain.keys[last]] = self.entries[chain.keys[last]]._replace(tokens=tokens)
+        elif usage.read == 0:
+            del self.entries[chain.keys[last]]
+
+    def _stored(self, chain: Chain, positions: Iterable[int]) -> Iterator[int]:
+        keys, entries = chain.keys, self.entries
+        return (at for at in positions if keys[at] in entries)
+
+    def _usable(self, key: int, now: float) -> bool:
+        return self.entries[key].ready <= now <= self.entries[key].expires
+
+    def _why_no_more(self, chain: Chain, hit: int, now: float) -> Cause | None:
+        longest = self.longest(chain)
+        if longest <= hit:
+            return None
+        entry = self.entries[chain.keys[longest]]
+        return "expired" if now > entry.expires else "concurrent" if now < entry.ready else "beyond_lookback"
+
+
+def predicted_usage(chain: Chain, outcome: Outcome, profile: Profile, scale: float = 1.0) -> Usage:
+    """An outcome in tokens. `scale` corrects estimates; lengths that a provider reported are used as they are."""
+    cached = chain.tokens(outcome.hit)
+    matched = round(cached * scale) if outcome.hit_tokens is None else outcome.hit_tokens
+    read = matched // profile.step * profile.step
+    total = matched + round((chain.tokens() - cached) * scale)
+    written = written_long = 0
+    for at, ttl in outcome.writes.items() if _bills_writes(profile) else ():
+        written = round((chain.tokens(at) - cached) * scale)
+        if profile.lifetime(ttl) != profile.lifetimes[0]:
+            written_long = written
+    return Usage(read, written, total - read - written, written_long)
+
+
+def _bills_writes(profile: Profile) -> bool:
+    return profile.cache in ("breakpoints", "exact")
+
+
+def _probes(chain: Chain, marks: Mapping[int, str], profile: Profile, automatic: bool) -> Iterable[int]:
+    """The positions at which the provider looks for an entry, the longest prefix first."""
+    if profile.cache != "breakpoints" and (automatic or profile.cache != "exact"):
+        return range(len(chain.keys) - 1, -1, -1)
+    return sorted({at for mark in marks for at in _looking_back(chain, mark, profile)}, reverse=True)
+
+
+def _looking_back(chain: Chain, mark: int, profile: Profile) -> Iterator[int]:
+    remaining, after = profile.lookback, None
+    for at in range(mark, -1, -1):
+        block = chain.blocks[at]
+        in_run = profile.collapses_runs and block.kind == after and block.kind in ("call", "result")
+        remaining -= not in_run and block.role != "settings"
+        if remaining < 0:
+            return
+        after = block.kind
+        yield at

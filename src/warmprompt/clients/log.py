@@ -1,0 +1,37 @@
+"""The request log: one JSON line for each recorded call, which `warmprompt audit` reads."""
+
+from __future__ import annotations
+
+import base64
+import json
+import logging
+import os
+from dataclasses import dataclass
+
+from ..plain import Json
+
+
+@dataclass(frozen=True)
+class RequestLog:
+    """Appends calls to a file that only its owner can read. It holds whole prompts, but no headers or keys.
+
+    Args:
+        path: The file. Processes can share it.
+        conversation: A name for the audit to group these calls by.
+    """
+
+    path: str | os.PathLike[str]
+    conversation: str | None = None
+
+    def __call__(self, record: Json) -> None:
+        named = record | {"conversation": self.conversation} if self.conversation else record
+        line = json.dumps(named, separators=(",", ":"), default=_as_text) + "\n"
+        try:
+            with open(self.path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(line.encode())
+        except OSError as error:  # the call itself has succeeded, and its reply must not be lost
+            logging.getLogger("warmprompt").warning("A call was not logged: %s", error)
+
+
+def _as_text(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

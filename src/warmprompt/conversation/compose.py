@@ -1,0 +1,158 @@
+"""Put head, history and notes together, and place the markers."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from ..cache.blocks import Block
+from ..plain import Json
+from ..profiles import Profile
+from ..wire.base import Wire
+from .facts import Head
+from .history import Copier, Turn
+from .journal import Step
+from .notes import Change
+from .order import USER_TURN
+from .toolset import tool_turn
+
+
+class Annotated(NamedTuple):
+    """The messages made of one turn and its notes, kept for the next request."""
+
+    source: tuple[object, ...]
+    turns: list[Turn]
+    payloads: list[Json]
+    twins: list[Json]  #: Copies, which show whether the sender edited what it was given.
+
+
+def note_target(turns: Sequence[Turn], count: int, wire: Wire) -> int | None:
+    """The message that a note follows: the newest user turn, ahead of any system messages of the caller's."""
+    index = count - 1
+    while index >= 0 and turns[index].role == "system":
+        index -= 1
+    if index >= 0 and turns[index].role == "user":
+        return index
+    return count - 1 if index < count - 1 and wire.user_may_follow_system else None
+
+
+def lead_target(turns: Sequence[Turn]) -> int | None:
+    """The first user turn, unless that holds tool results, which nothing may precede."""
+    index = next((index for index, turn in enumerate(turns) if turn.role == "user"), None)
+    return None if index is None or any(block.kind == "result" for block in turns[index].blocks) else index
+
+
+@dataclass
+class Annotator:
+    """Writes notes into a history. `kept` is what the previous request made, and `made` what this one did."""
+
+    wire: Wire
+    profile: Profile
+    head: Head
+    kept: Mapping[int, Annotated]
+    made: dict[int, Annotated]
+
+    def messages(
+        self, history: Sequence[Turn], steps: Sequence[Step], latest: Sequence[Change], *, opens: bool
+    ) -> list[Turn]:
+        """The turns to send. `opens` says that this history starts the conversation."""
+        turns = list(history)
+        for index in range(min(steps[-1].cut, len(turns))):
+            if turns[index].signature is not None:
+                turns[index] = self._without_thinking(turns[index])
+        if opens and (lead := self.head.zones.get(USER_TURN)) and (at := lead_target(turns)) is not None:
+            turns[at] = Turn.of(self.wire, self.wire.with_lead(turns[at].payload, lead, self.profile))
+        sent: list[Turn] = []
+        done = 0
+        for step in steps:
+            note = (*step.note, *latest) if latest and step is steps[-1] else step.note
+            if (note or step.tools) and (target := note_target(turns, step.count, self.wire)) is not None:
+                sent += turns[done:target]
+                sent += self._annotated(turns, target, step, note)
+                done = target + 1
+        return sent + turns[done:]
+
+    def _without_thinking(self, turn: Turn) -> Turn:
+        turn.without_thinking = turn.without_thinking or Turn.of(self.wire, self.wire.without_thinking(turn.payload))
+        return turn.without_thinking
+
+    def _annotated(self, turns: Sequence[Turn], target: int, step: Step, note: tuple[Change, ...]) -> list[Turn]:
+        user_follows = step.count < len(turns) and turns[step.count].role == "user"
+        as_system = self.profile.system_notes and (self.wire.user_may_follow_system or not user_follows)
+        source = (turns[target], note, step.tools, as_system, self.profile.markers, self.head.wording)
+        known = self.kept.get(target)
+        if not known or known.source != source or known.payloads != known.twins:
+            made = self._with_note(turns[target], note, as_system)
+            if step.tools:
+                made += [Turn.of(self.wire, message) for message in self.wire.tool_messages(step.tools)]
+            payloads = [turn.payload for turn in made]
+            known = Annotated(source, made, payloads, Copier(self.wire).copy(payloads))
+        self.made[target] = known
+        return known.turns
+
+    def _with_note(self, turn: Turn, note: Sequence[Change], as_system: bool) -> list[Turn]:
+        def texts(*, system: bool) -> list[str]:
+            mine = [change for change in note if (as_system and change.fact.trusted) == system]
+            lasting, passing = ([c for c in mine if (c.kind == "latest") == flag] for flag in (False, True))
+            return [joined(changes, self.head) for changes in (lasting, passing) if changes]
+
+        user, system = texts(system=False), texts(system=True)
+        made = [Turn.of(self.wire, each) for each in self.wire.with_notes(turn.payload, user, system, self.profile)]
+        if not self.profile.markers and sum(len(each.blocks) for each in made) < len(turn.blocks) + len(user + system):
+            # The texts were joined into one string, but a prefix cache still matches them one by one.
+            made[0].blocks = [*turn.blocks, *(Block("user", "text", text, 1) for text in user + system)]
+            for each in made[1:]:
+                each.blocks = []
+        return made
+
+
+def joined(changes: Sequence[Change], head: Head) -> str:
+    return "\n".join(change.shown(head.wording) for change in changes)
+
+
+class Body:
+    """A whole request as a row of turns, before its markers are placed."""
+
+    def __init__(
+        self, wire: Wire, settings: Sequence[Block], tools: Sequence[str], system: Sequence[Json], messages: list[Turn]
+    ) -> None:
+        self._wire, self._tools = wire, tools
+        declared = [tool_turn(wire, text) for text in tools]
+        in_prefix = [turn if turn.blocks[0].kind == "tool" else Turn("tools", {}, []) for turn in declared]
+        self._turns = [
+            Turn("settings", {}, settings[:2]),
+            *in_prefix,
+            Turn("settings", {}, settings[2:3]),
+            Turn.of(wire, wire.message("system", system)),
+            Turn("settings", {}, settings[3:]),
+            *messages,
+        ]
+        self._head = len(tools) + 2
+        self.blocks: list[Block] = list(chain.from_iterable(map(attrgetter("blocks"), self._turns)))
+        self._ends = list(accumulate(map(len, map(attrgetter("blocks"), self._turns))))
+        self.tool_blocks = self.blocks[2 : self._ends[len(tools)]]
+        self.last_tool = 1 + len(self.tool_blocks) if self.tool_blocks else None
+        self.system_start = self._ends[self._head - 1]
+        self.system_blocks = self._turns[self._head].blocks
+        self.messages_start = self._ends[self._head + 1]
+
+    def request(self, original: Mapping[str, Any], edits: Mapping[int, str | None], profile: Profile) -> Json:
+        """The request, with the markers at these positions set or removed."""
+        payloads: list[Json] = list(map(attrgetter("payload"), self._turns))
+        payloads[1 : self._head - 1] = map(json.loads, self._tools)
+        by_turn: defaultdict[int, dict[int, str | None]] = defaultdict(dict)
+        for position, ttl in edits.items():
+            by_turn[bisect_right(self._ends, position)][self.blocks[position].part] = ttl
+        for index, marks in by_turn.items():
+            if self._turns[index].role == "tools":
+                payloads[index] = self._wire.tool_with_marker(payloads[index], marks[0])
+            else:
+                payloads[index] = self._wire.with_markers(payloads[index], marks)
+        tools, system = payloads[1 : self._head - 1], self._wire.parts(payloads[self._head])
+        return self._wire.assemble(original, tools, system, payloads[self._head + 2 :], profile)

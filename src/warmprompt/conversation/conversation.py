@@ -1,0 +1,240 @@
+"""The conversation: requests in, cache-safe requests out."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from typing import Any, NamedTuple, TypeVar, cast, overload
+
+from ..cache.blocks import TokenCounter
+from ..cache.simulate import Cache
+from ..errors import RequestError
+from ..plain import Json
+from ..section import Section
+from ..usage import Usage
+from ..wire import wire_for
+from ..wire.base import Reply
+from .accounts import charge_sections, forecast_of, log_record, miss_of
+from .draft import Draft, Drafter
+from .journal import Step, remembered
+from .layout import Layout, layout_of
+from .ledger import Forecast, Ledger, Totals
+from .memory import Memory, Scratch
+from .options import Options
+from .reading import read
+from .recipe import Recipe
+from .state import dump
+from .telling import Teller
+from .values import Evaluation, run_now
+
+Request = TypeVar("Request", bound=Mapping[str, Any])
+logger = logging.getLogger("warmprompt")
+_SAME: Any = object()
+_MOST_IN_FLIGHT = 8
+_PLAUSIBLE_SCALE = (0.25, 4.0)
+
+
+class Ping(NamedTuple):
+    """A keep-alive: send `request` at `due`, on the clock given to `prepare`, unless a real call comes first."""
+
+    due: float
+    request: Json
+
+
+@dataclass
+class _Call:
+    draft: Draft
+    usage: Usage | None = None
+
+
+class Conversation:
+    """One conversation with a model. Get one from `Prompt.start`, `Prompt.resume` or `fork`."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        options: Options,
+        context: Any,
+        log: Callable[[Json], object] | None = None,
+        memory: Memory | None = None,
+    ) -> None:
+        self.context = context
+        self._recipe, self._options, self._log = recipe, options, log
+        self._memory, self._scratch = memory or Memory(), Scratch()
+        self._calls: deque[_Call] = deque(maxlen=_MOST_IN_FLIGHT)
+        self._lock = threading.RLock()
+
+    @overload
+    def prepare(self, request: Json, *, now: float | None = None, commit: bool = True) -> Json: ...
+    @overload
+    def prepare(self, request: Request, *, now: float | None = None, commit: bool = True) -> Request: ...
+    def prepare(self, request: Mapping[str, Any], *, now: float | None = None, commit: bool = True) -> Any:
+        """The request with the prompt, notes and cache markers in it. `request` itself is not changed.
+
+        Args:
+            request: The API's arguments, with your own history, which holds no notes.
+            now: The time in seconds; by default the clock's.
+            commit: False leaves the conversation as it was, as for counting tokens.
+        """
+        draft = run_now(self._draft(request, now, can_wait=False))
+        return self._commit(draft) if commit else draft.prepared
+
+    @overload
+    async def aprepare(self, request: Json, *, now: float | None = None, commit: bool = True) -> Json: ...
+    @overload
+    async def aprepare(self, request: Request, *, now: float | None = None, commit: bool = True) -> Request: ...
+    async def aprepare(self, request: Mapping[str, Any], *, now: float | None = None, commit: bool = True) -> Any:
+        """As `prepare`, awaiting async sections concurrently."""
+        draft = await self._draft(request, now, can_wait=True)
+        return self._commit(draft) if commit else draft.prepared
+
+    def record(self, response: Any, *, request: Mapping[str, Any] | None = None) -> Usage | None:
+        """Note the provider's answer, and return its usage.
+
+        Args:
+            response: A response, a stream's last chunk, or a dict with "usage".
+            request: What `prepare` returned, if calls overlap. By default, the last request.
+        """
+        wire = wire_for(self._options.api)
+        try:
+            reply = wire.reply(response)
+        except (AttributeError, TypeError) as error:
+            raise RequestError(f"This is no response of api={self._options.api!r} ({error}).") from error
+        with self._lock:
+            wanted = (call for call in reversed(self._calls) if request is None or call.draft.prepared is request)
+            if call := next(wanted, None):
+                call.draft.line.steps[-1].receipt.note(reply)
+                self._settle(call, reply, response)
+            elif self._memory.lines:  # a keep-alive, or a request from before the dump
+                if request is None:
+                    self._memory.lines[-1].steps[-1].receipt.note(reply)
+                if reply.usage:
+                    self._memory.ledger.book(self._memory.model, reply.usage)
+        return reply.usage
+
+    def touch(self, *paths: str | PathLike[str]) -> None:
+        """Say that the agent read or created these files, so that the instructions for them arrive."""
+        with self._lock:
+            self._memory.touched = tuple(dict.fromkeys([*self._memory.touched, *map(fspath, paths)]))
+
+    def invalidate(self, name: str) -> None:
+        """Compute a section again for the next request. A global one is then new for all conversations."""
+        section, shared = self._recipe.section(name), self._recipe.shared
+        with self._lock:
+            if section.scope != "global":
+                self._memory.epochs[name] = self._memory.epochs.get(name, 0) + 1
+            elif section in shared.known:
+                shared.known[section] = shared.known[section]._replace(stamp=None)
+
+    def layout(self) -> Layout:
+        """Zones, sections, breakpoints and events of the last prepared request."""
+        return layout_of(self._last("layout"), self._recipe, self._memory.touched)
+
+    def forecast(self, request: Mapping[str, Any] | None = None, *, now: float | None = None) -> Forecast:
+        """What the last prepared request should read, write and cost; or `request`, if it were prepared now."""
+        draft = self._last("forecast") if request is None else run_now(self._draft(request, now, can_wait=False))
+        return forecast_of(draft)
+
+    def totals(self) -> Totals:
+        """Usage, cost and misses of the recorded calls, and what each section's changes have cost."""
+        return self._memory.ledger.totals(self._recipe, self._options)
+
+    def keepalives(self) -> list[Ping]:
+        """The pings that are worth their price after the last request. Empty unless started with `keepalive=True`."""
+        if not self._calls:
+            return []
+        draft = self._calls[-1].draft
+        ping = draft.reading.wire.ping(draft.prepared, draft.reading.profile)
+        return [Ping(draft.now + delay, ping) for delay in draft.ping_delays if ping]
+
+    def prewarm(self, request: Request) -> Request:
+        """A request that writes the head to the cache and generates nothing. Its messages are ignored."""
+        draft = run_now(self._draft(request, None, can_wait=False, head_only=True))
+        ping = draft.reading.wire.ping(draft.prepared, draft.reading.profile) if draft.marks else None
+        if ping is None:
+            raise RequestError("This cannot be pre-warmed: its head is too short, or its model or settings forbid it.")
+        return cast(Request, ping)
+
+    def dump(self) -> Json:
+        """The conversation as JSON data, for `Prompt.resume`. It holds the sections' text, but no messages."""
+        with self._lock:
+            return dump(self._options, self._memory)
+
+    def fork(self, *, context: Any = _SAME, sections: Iterable[Section] = ()) -> Conversation:
+        """A conversation that shares this one's prefix byte for byte. Its extra `sections` follow that as a note."""
+        recipe = self._recipe.with_sections(list(sections))
+        with self._lock:
+            memory = self._memory
+            lines = [replace(line, steps=(*line.steps[:-1], _pinned(line.steps[-1]))) for line in memory.lines]
+            epochs, entries = dict(memory.epochs), dict(memory.entries)
+            memory = replace(memory, lines=lines, epochs=epochs, entries=entries, is_fork=True, ledger=Ledger())
+        if context is not _SAME and context is not self.context:
+            epochs |= {
+                each.name: epochs.get(each.name, 0) + 1 for each in recipe.sections if recipe.shared.reads_context(each)
+            }
+        return Conversation(recipe, self._options, self.context if context is _SAME else context, self._log, memory)
+
+    async def _draft(
+        self, request: Mapping[str, Any], now: float | None, *, can_wait: bool, head_only: bool = False
+    ) -> Draft:
+        recipe, now = self._recipe, time.time() if now is None else now
+        with self._lock:
+            memory, scratch = replace(self._memory, entries=dict(self._memory.entries)), self._scratch
+        reading = read(request, self._options, recipe.boundary, memory, scratch, head_only=head_only)
+        counter = TokenCounter(reading.profile.tokenizer, recipe.tokenizer)
+        evaluation = Evaluation(recipe, self.context, memory.touched, memory.epochs, can_wait=can_wait)
+        telling = await Teller(recipe, reading, counter, evaluation).tell(memory.lines, now)
+        drafter = Drafter(reading, telling, self._options, memory, counter, now)
+        drafter.events += evaluation.events
+        evaluation.warn_of_drift()
+        return drafter.draft(scratch, strict=recipe.strict, head_only=head_only)
+
+    def _commit(self, draft: Draft) -> Json:
+        with self._lock:
+            memory = self._memory
+            known = self._calls[-1].draft.events if self._calls else []
+            memory.lines = remembered(memory.lines, draft.line, draft.replaces)
+            memory.key_orders, memory.entries = draft.reading.key_orders, draft.cache.entries
+            memory.has_paused, memory.model = draft.has_paused, draft.reading.parts.model
+            charge_sections(memory.ledger, draft)
+            self._scratch = draft.scratch
+            # Only calls that still await their reply are kept beside the newest.
+            self._calls = deque((call for call in self._calls if call.usage is None), _MOST_IN_FLIGHT)
+            self._calls.append(_Call(draft))
+        for event in draft.events:
+            if event not in known:
+                logger.log(logging.INFO if event.kind in ("rebuild", "delayed") else logging.WARNING, event.message)
+        return draft.prepared
+
+    def _last(self, method: str) -> Draft:
+        if not self._calls:
+            raise RequestError(f"{method}() describes the last prepared request; call prepare() first.")
+        return self._calls[-1].draft
+
+    def _settle(self, call: _Call, reply: Reply, response: Any) -> None:
+        if reply.usage is None:
+            return
+        draft, memory, earlier = call.draft, self._memory, call.usage
+        model = draft.reading.parts.model
+        call.usage = reply.usage if earlier is None else earlier.updated(reply.usage)
+        memory.ledger.book(model, call.usage)
+        if earlier:  # a later chunk of the same stream
+            memory.ledger.book(model, earlier, undo=True)
+            return
+        if cause := miss_of(draft, call.usage):
+            memory.ledger.misses[cause] += 1
+        if not draft.reading.parts.continues:
+            Cache(memory.entries).calibrate(draft.chain, draft.outcome, call.usage, draft.reading.profile)
+            scale = call.usage.total / max(1, draft.chain.tokens())
+            memory.scale = scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else memory.scale
+        if self._log:
+            self._log(log_record(draft, self._options, reply, response))
+
+
+def _pinned(step: Step) -> Step:
+    return replace(step, pinned=step.tools is None)

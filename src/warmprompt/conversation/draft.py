@@ -1,0 +1,291 @@
+"""One request, worked out in full but not yet remembered."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ..cache.blocks import Chain, TokenCounter
+from ..cache.lifetimes import choose_lifetimes, ping_delays
+from ..cache.plan import Landmarks, plan
+from ..cache.rules import marker_violations
+from ..cache.simulate import Cache, Cause, Outcome, predicted_usage
+from ..errors import RequestError
+from ..plain import Json
+from ..profiles import Lifetime
+from ..usage import Usage
+from .compose import Annotator, Body, joined
+from .events import Event
+from .journal import Digests, Line, Receipt, Step, short_digest
+from .memory import Memory, Scratch
+from .options import Options
+from .reading import Reading
+from .telling import Telling
+from .thinking import thinking_cut
+from .toolset import ToolPlan, plan_tools
+
+_MOST_ENTRIES = 32
+_LATEST_WITHIN = 64  # blocks of the end
+_CHANGES: tuple[Cause, ...] = ("model_changed", "tools_changed", "settings_changed", "system_changed")
+
+
+@dataclass(frozen=True)
+class Draft:
+    prepared: Json
+    now: float
+    reading: Reading
+    telling: Telling
+    line: Line
+    replaces: Line | None  #: The line that the new one wholly contains.
+    scratch: Scratch
+    chain: Chain
+    landmarks: Landmarks
+    marks: Mapping[int, str]
+    callers_marks: frozenset[int]
+    cache: Cache
+    outcome: Outcome
+    cause: Cause | None
+    scale: float
+    has_paused: bool
+    ping_delays: list[float]
+    events: list[Event]
+
+    @cached_property
+    def predicted(self) -> Usage:
+        return predicted_usage(self.chain, self.outcome, self.reading.profile, self.scale)
+
+
+class Drafter:
+    """The steps from what has to be told to the request that tells it."""
+
+    def __init__(
+        self, reading: Reading, telling: Telling, options: Options, memory: Memory, counter: TokenCounter, now: float
+    ) -> None:
+        self.reading, self.telling, self.options, self.memory = reading, telling, options, memory
+        self.counter, self.now = counter, now
+        self.wire, self.profile = reading.wire, reading.profile
+        self.continues = bool(reading.parts.continues)
+        self.events = [*telling.current.events, *telling.events]
+        self.head_is_held = self.continues and telling.keeps_head and telling.head.among_messages
+        self.zones = {} if self.head_is_held else telling.head.system_zones
+
+    def draft(self, scratch: Scratch, *, strict: bool, head_only: bool) -> Draft:
+        reading, telling, profile = self.reading, self.telling, self.profile
+        tools = self._tools()
+        system = [*map(self.wire.text, self.zones.values()), *reading.system_extras * (not self.head_is_held)]
+        digests = self._digests(Body(self.wire, reading.settings, tools.declared, system, []))
+        steps = self._steps(tools, digests)
+        annotator = Annotator(self.wire, profile, telling.head, scratch.annotated, {})
+        shown = (replace(steps[-1], count=reading.anchor),) if self.continues else steps
+        messages = annotator.messages(reading.history.turns, shown, telling.latest, opens=not self.continues)
+        body = Body(self.wire, reading.settings, tools.declared, system, messages)
+        chain = Chain(body.blocks, self.counter, scratch.chain)
+        cache = Cache(dict(self.memory.entries))
+        landmarks = self._landmarks(body, chain, cache, head_only)
+
+        has_paused = self.memory.has_paused or telling.expired
+        head_life, tail_life = choose_lifetimes(self.options.ttl, profile, has_paused=has_paused)
+        own = chain.own_markers()
+        marks = callers = own | self._head_marks(landmarks)
+        self._check(chain, callers, strict)
+        if profile.markers:
+            asked = profile.lifetime(reading.parts.automatic) if self.options.ttl == "auto" else tail_life
+            marks = plan(chain, landmarks, callers, head_life.name, max(tail_life, asked, key=_seconds).name, profile)
+        prepared = body.request(reading.request, self._edits(chain, own, marks), profile)
+        if tools.allowed is not None:
+            prepared = self.wire.restricted(prepared, [json.loads(text) for text in tools.allowed])
+
+        outcome = self._serve(cache, chain, landmarks, marks, steps)
+        lifetime = profile.lifetime(marks[max(marks)] if marks else None)
+        delays = self._ping_delays(prepared, chain, marks, lifetime, cache)
+        gone_at = self.now + max(delays, default=0) + lifetime.gone_after if lifetime.gone_after else None
+        keys = telling.match.line.keys if self.continues and telling.match else reading.history.keys[: reading.anchor]
+        current = telling.current
+        line = Line(
+            telling.head,
+            tools.declared,
+            keys,
+            steps,
+            current.values,
+            current.allowances,
+            digests,
+            gone_at,
+            telling.told,
+        )
+        cache.entries = dict(list(cache.entries.items())[-_MOST_ENTRIES:])
+        return Draft(
+            prepared,
+            self.now,
+            reading,
+            telling,
+            line,
+            self._contained_line(line),
+            Scratch(reading.history, reading.toolset, annotator.made, chain),
+            chain,
+            landmarks,
+            marks,
+            frozenset(callers),
+            cache,
+            outcome,
+            self._cause(line, outcome),
+            self.memory.scale,
+            has_paused,
+            delays,
+            self.events,
+        )
+
+    def _tools(self) -> ToolPlan:
+        current, match = self.reading.toolset.texts, self.telling.match
+        if match is None or not self.telling.keeps_head:
+            return ToolPlan(current)
+        earlier = [step.tools for step in match.steps if step.tools]
+        reading = self.reading
+        return plan_tools(
+            self.wire, reading.request, current, match.line.tools, earlier, self.profile, can_say=reading.can_say
+        )
+
+    def _digests(self, head: Body) -> Digests:
+        model, *settings = self.reading.settings
+        groups = ([model], head.tool_blocks, settings, head.system_blocks)
+        digests = Digests(*(short_digest(" ".join(str(block.digest) for block in group)) for group in groups))
+        match = self.telling.match
+        return digests._replace(system=match.line.digests.system) if match and self.head_is_held else digests
+
+    def _steps(self, tools: ToolPlan, digests: Digests) -> tuple[Step, ...]:
+        """The steps that stay, and this request's."""
+        telling, profile, steps = self.telling, self.profile, self.telling.steps
+        style = (profile.binds_thinking, profile.system_notes, profile.markers)
+        frame = short_digest(f"{digests.tools} {digests.system} {style}")
+        if tools.replaces_head and any(step.tools for step in steps):
+            steps = tuple(replace(step, tools=None, frame=0) for step in steps)
+        before = cut = steps[-1].cut if steps else 0
+        if profile.binds_thinking and not self.continues:
+            cut = thinking_cut(self.reading.history.turns, steps, frame, needs_record=self.options.needs_record)
+        unanswered = telling.match.unanswered if telling.match and telling.keeps_head else None
+        if unanswered and not self.continues:
+            before, cut = max(before, unanswered.cut), max(cut, unanswered.cut)
+        if cut > before:
+            message = f"Thinking was removed from the first {cut} messages: the prefix that it was made under is gone."
+            self.events.append(Event("thinking", message))
+        count = self.reading.anchor
+        if self.continues:  # beyond every history that a caller could send
+            count = max(count, steps[-1].count if steps else 0) + 1
+        tokens = self.counter.text(joined(telling.note, telling.head)) if telling.note else 0
+        parts = self.reading.parts
+        receipt = Receipt(parts.held, handles=(short_digest(parts.continues or ""),) * parts.open_ended)
+        step = Step(count, frame, 0 if self.continues else cut, telling.note, tools.change, tokens, receipt=receipt)
+        return (*steps, unanswered if unanswered and unanswered == step else step)
+
+    def _landmarks(self, body: Body, chain: Chain, cache: Cache, head_only: bool) -> Landmarks:
+        blocks, tail = chain.blocks, len(chain.blocks) - 1
+        # Neither a prefill nor latest-only text comes back in the next request.
+        tail -= sum(len(turn.blocks) for turn in self.reading.history.turns[self.reading.anchor :])
+        if latest := self.telling.latest:
+            openings = tuple(change.shown(self.telling.head.wording) for change in latest)
+            near_end = range(max(body.messages_start, tail - _LATEST_WITHIN), tail + 1)
+            tail = next((at - 1 for at in near_end if blocks[at].text.startswith(openings)), tail)
+        previous = cache.longest(chain)
+        if previous < body.messages_start and self.telling.match is None:
+            # The state may have been lost while the cache was not: the last request then ended before the last reply.
+            earlier = range(tail, body.messages_start, -1)
+            previous = next((at - 1 for at in earlier if blocks[at].role == "assistant" != blocks[at - 1].role), -1)
+        zone_ends = {zone: body.system_start + index for index, zone in enumerate(self.zones)}
+        has_previous = previous >= body.messages_start and not self.continues
+        return Landmarks(body.last_tool, zone_ends, previous if has_previous else None, None if head_only else tail)
+
+    def _head_marks(self, landmarks: Landmarks) -> dict[int, str]:
+        """The caller's markers on tools and on its system prompt, at the places that stand for theirs."""
+        ends, marker = landmarks.zone_ends, self.reading.toolset.marker
+        marks = {ends[zone]: ttl for zone, ttl in self.reading.system_marks.items() if zone in ends}
+        if marker and landmarks.last_tool and (self.profile.marks_tools or not self.profile.markers):
+            marks[landmarks.last_tool] = marker
+        elif marker:
+            self.events.append(Event("tools", "This route takes no marker on tools; the one after zone 1 covers them."))
+        return marks
+
+    def _check(self, chain: Chain, marks: Mapping[int, str], strict: bool) -> None:
+        match = self.telling.match
+        start = match.common if match and not self.continues else 0
+        unanswered = self.reading.unanswered(start)
+        missing = (
+            f"the tool call {', '.join(unanswered)} has no result; add one for each call, even if only 'cancelled'"
+        )
+        if unanswered and self.memory.is_fork:
+            raise RequestError(f"This fork cannot go on: {missing}.")
+        faults = [
+            *(
+                f"{fault} (repaired)"
+                for fault in marker_violations(chain, marks, self.reading.parts.automatic, self.profile)
+            ),
+            *self.reading.faults(start),
+            *[missing] * bool(unanswered),
+        ]
+        if faults and strict:
+            raise RequestError(f"The request breaks a rule of the provider: {faults[0].removesuffix(' (repaired)')}.")
+        self.events += [Event("violation", f"The request breaks a rule of the provider: {fault}.") for fault in faults]
+
+    def _edits(self, chain: Chain, own: Mapping[int, str], marks: Mapping[int, str]) -> dict[int, str | None]:
+        # A tool result may hold several markers, so it is rewritten to hold the one that was counted.
+        counted = self.profile.markers and self.profile.cache == "breakpoints"
+        return {
+            at: marks.get(at)
+            for at in own.keys() | marks.keys()
+            if marks.get(at) != own.get(at) or (counted and chain.blocks[at].kind == "result")
+        }
+
+    def _serve(
+        self, cache: Cache, chain: Chain, landmarks: Landmarks, marks: Mapping[int, str], steps: tuple[Step, ...]
+    ) -> Outcome:
+        profile, last = self.profile, len(chain.blocks) - 1
+        if self.continues:
+            head_end = next(
+                (at - 1 for at, block in enumerate(chain.blocks) if block.role in ("user", "assistant")), last
+            )
+            held = steps[-2].receipt.tokens if len(steps) > 1 and not self.telling.expired else 0
+            return Outcome(head_end if held else -1, held or None, {last: profile.lifetimes[0].name}, None)
+        if profile.markers:
+            return cache.serve(chain, marks, profile, self.now)
+        ends = [last] if profile.cache != "prefix" else [*landmarks.zone_ends.values(), landmarks.tail or last, last]
+        return cache.serve(chain, dict.fromkeys(ends, profile.lifetimes[0].name), profile, self.now, automatic=True)
+
+    def _ping_delays(
+        self, prepared: Json, chain: Chain, marks: Mapping[int, str], lifetime: Lifetime, cache: Cache
+    ) -> list[float]:
+        """Plan keep-alives, and count on their renewing the tail."""
+        if not (self.options.keepalive and marks and not self.continues and self.wire.ping(prepared, self.profile)):
+            return []
+        tail = max(marks)
+        if (entry := cache.entries.get(chain.keys[tail])) is None:
+            return []
+        outliving = max((at for at in marks if self.profile.lifetime(marks[at]).seconds > lifetime.seconds), default=-1)
+        delays = ping_delays(chain.tokens(), chain.tokens(tail) - chain.tokens(outliving), lifetime, self.profile)
+        cache.entries[chain.keys[tail]] = entry._replace(expires=entry.expires + max(delays, default=0))
+        return delays
+
+    def _contained_line(self, line: Line) -> Line | None:
+        match = self.telling.match
+        if match is None or not self.telling.keeps_head or match.line.digests != line.digests:
+            return None
+        old = match.line.steps
+        is_whole = match.common == len(match.line.keys) and len(line.steps) >= len(old)
+        return match.line if is_whole and line.steps[len(old) - 1] == old[-1] else None
+
+    def _cause(self, line: Line, outcome: Outcome) -> Cause | None:
+        match = self.telling.match
+        if match is None:
+            return "messages_changed" if self.memory.lines else None
+        if self.telling.expired:
+            return "expired"
+        for cause, before, now in zip(_CHANGES, match.line.digests, line.digests, strict=True):
+            if before != now:
+                return cause
+        edited = match.common < min(len(match.line.keys), self.reading.anchor - 1) and not self.continues
+        lost_notes = not self.telling.keeps_head and any(step.note for step in match.steps)
+        thinking_went = any(event.kind == "thinking" for event in self.events)
+        return "messages_changed" if edited or lost_notes or thinking_went else outcome.cause
+
+
+def _seconds(lifetime: Lifetime) -> float:
+    return lifetime.seconds

@@ -1,0 +1,11 @@
+"""Things that happened to a request and that its sender should know of."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class Event(NamedTuple):
+    kind: Literal["error", "drift", "budget", "delayed", "rebuild", "thinking", "violation", "tools"]
+    message: str
+    section: str | None = None

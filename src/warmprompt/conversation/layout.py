@@ -1,0 +1,195 @@
+"""A prepared request, described: where each section is, what a change of it costs, and what looks wrong."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Literal
+
+from ..section import CALLERS_SYSTEM, FileSection, FileStatus, Precedence, Problem, Section
+from .draft import Draft
+from .events import Event
+from .facts import Fact
+from .notes import Change
+from .order import USER_TURN, Placed
+from .recipe import Recipe
+
+_FENCED = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)", re.MULTILINE | re.DOTALL)
+_CLOCK = re.compile(
+    r"\b(current (date and )?time|time is|time now|it is now|now|timestamp|(generated|updated) (at|on)|当前时间)\W"
+    r"[^\n`]{0,30}?(?<!\d)\d{1,2}:\d\d(?!\d)",
+    re.IGNORECASE,
+)
+_DONE, _OPEN = (re.compile(rf"^ *([-*+] |\d+\. )?\[{mark}\] ", re.MULTILINE) for mark in ("[xX]", " "))
+
+
+@dataclass(frozen=True)
+class SectionLayout:
+    name: str
+    zone: int  #: 1 to 3, or 4 for the first user turn.
+    scope: str | None  #: As declared.
+    priority: int
+    delivery: str  #: As it works out on this model.
+    status: Literal["present", "absent", "cut", "dropped"]
+    tokens: int
+    share: float  #: Of all sections' tokens.
+    offset: int | None  #: Tokens before it in the request, if it is in the head.
+    reason: str | None
+    #: For a section that can change: the most that a change bills anew, and what it would under two zones.
+    change_tokens: int | None = None
+    change_tokens_two_zones: int | None = None
+
+
+@dataclass(frozen=True)
+class Breakpoint:
+    after: str
+    ttl: str
+    tokens: int
+    callers: bool  #: The caller placed it.
+
+
+@dataclass(frozen=True)
+class Layout:
+    model: str
+    tokens: int  #: Of the whole request.
+    sections: tuple[SectionLayout, ...]
+    breakpoints: tuple[Breakpoint, ...]
+    max_breakpoints: int
+    #: Pairs of which the first comes before the second, though it has the larger priority number.
+    inversions: tuple[tuple[str, str], ...]
+    declared_sections: float  #: The share of present sections that declare a scope.
+    declared_tokens: float
+    precedence: Precedence | None
+    files: tuple[FileStatus, ...]
+    problems: tuple[Problem, ...]
+    events: tuple[Event, ...]  #: What happened in preparing this request: errors, cuts, delays, rebuilds, repairs.
+
+
+def layout_of(draft: Draft, recipe: Recipe, touched: Sequence[str]) -> Layout:
+    sections = _sections(draft, recipe)
+    present = [section for section in sections if section.tokens]
+    declared = [section for section in present if section.scope]
+    by_count = len(declared) / len(present) if present else 1.0
+    by_tokens = sum(section.share for section in declared) if present else 1.0
+    files, problems = _load_report(draft, recipe, touched)
+    problems += _volatile_text(draft.telling.current.facts)
+    if min(by_count, by_tokens) < 0.5:
+        message = (
+            f"Only {by_count:.0%} of sections and {by_tokens:.0%} of tokens declare a scope; the rest is not shared."
+        )
+        problems.append(Problem(message, severity="warning"))
+    problems += [Problem(event.message) for event in draft.events if event.kind in ("error", "violation")]
+    problems += [Problem(event.message, severity="warning") for event in draft.events if event.kind == "budget"]
+    profile = draft.reading.profile
+    return Layout(
+        draft.reading.parts.model,
+        draft.chain.tokens(),
+        sections,
+        tuple(_breakpoints(draft)),
+        profile.max_markers if profile.markers else 0,
+        tuple(
+            (first.name, second.name) for first, second in combinations(present, 2) if first.priority > second.priority
+        ),
+        by_count,
+        by_tokens,
+        recipe.precedence,
+        tuple(files),
+        tuple(problems),
+        tuple(draft.events),
+    )
+
+
+def _sections(draft: Draft, recipe: Recipe) -> tuple[SectionLayout, ...]:
+    current, wording, count = draft.telling.current, draft.telling.head.wording, draft.chain.counter.text
+    placed = list(recipe.placed)
+    if callers := draft.reading.system:
+        own = Placed(Section(CALLERS_SYSTEM, "", required=True), callers[-1].zone, None)
+        later = (
+            i for i, each in enumerate(placed) if (each.zone, each.section.priority) > (own.zone, own.section.priority)
+        )
+        placed.insert(next(later, len(placed)), own)
+    facts = {
+        each.section.name: [fact for fact in current.facts if fact.section == each.section.name] for each in placed
+    }
+    tokens = {name: sum(count(fact.text) for fact in mine) for name, mine in facts.items()}
+    history = draft.chain.tokens() - draft.chain.tokens(max(draft.landmarks.zone_ends.values(), default=-1))
+    dynamic = sum(tokens[each.section.name] for each in placed if each.zone > 1)
+    offsets, latest = _offsets(draft), {change.fact.section for change in draft.telling.latest}
+    trimmed = {name.partition(":")[0] for name in current.allowances}
+
+    def described(section: Section, zone: int, moved_by: str | None) -> SectionLayout:
+        name, size = section.name, tokens[section.name]
+        delivery = "latest" if name in latest else "rewrite" if section.delivery == "rewrite" else "append"
+        moved = moved_by and f"moved to zone {zone} to follow {moved_by}"
+        row = SectionLayout(
+            name,
+            zone,
+            section.scope,
+            section.priority,
+            delivery,
+            ("cut" if size else "dropped") if name in trimmed else "present" if size else "absent",
+            size,
+            size / (sum(tokens.values()) or 1),
+            offsets.get(name),
+            "; ".join(filter(None, (section.reason, moved))) or None,
+        )
+        if not size or not (section.watch or section.effective_scope == "turn"):
+            return row
+        note = max(count(Change("replaced", fact).shown(wording)) for fact in facts[name])
+        here = draft.chain.tokens() - offsets.get(name, 0) if delivery == "rewrite" else note
+        return replace(
+            row, change_tokens=here, change_tokens_two_zones=(dynamic if zone > 1 else sum(tokens.values())) + history
+        )
+
+    return tuple(described(*each) for each in placed)
+
+
+def _offsets(draft: Draft) -> dict[str, int]:
+    head, chain, ends = draft.telling.head, draft.chain, draft.landmarks.zone_ends
+    starts = {zone: chain.tokens(end - 1) for zone, end in ends.items()}
+    starts[USER_TURN] = chain.tokens(max(ends.values(), default=-1))
+    offsets: dict[str, int] = {}
+    for fact in head.facts:
+        if fact.zone in starts:
+            offsets.setdefault(fact.section, starts[fact.zone])
+            starts[fact.zone] += chain.counter.text(fact.shown(head.wording))
+    return offsets
+
+
+def _breakpoints(draft: Draft) -> Iterator[Breakpoint]:
+    marks = draft.landmarks
+    names = {marks.last_tool: "tools", marks.previous: "previous tail", marks.tail: "tail"}
+    names |= {end: f"zone {zone}" for zone, end in marks.zone_ends.items()}
+    for at, ttl in draft.marks.items():
+        theirs = at in draft.callers_marks
+        yield Breakpoint(names.get(at, "a message" if theirs else "tail"), ttl, draft.chain.tokens(at), theirs)
+
+
+def _load_report(draft: Draft, recipe: Recipe, touched: Sequence[str]) -> tuple[list[FileStatus], list[Problem]]:
+    trimmed = {name.partition(":")[2]: tokens for name, tokens in draft.telling.current.allowances.items()}
+    files: list[FileStatus] = []
+    problems: list[Problem] = []
+    for section in recipe.sections:
+        if isinstance(section, FileSection) and section.report:
+            report = section.report(tuple(touched))
+            problems += report.problems
+            for file in report.files:
+                if file.status == "loaded" and file.part in trimmed:
+                    kept = f"{trimmed[file.part]} tokens fit" if trimmed[file.part] else "nothing fits"
+                    file = replace(file, status="cut", reason=f"over the token budget: {kept}")
+                files.append(file)
+    return files, problems
+
+
+def _volatile_text(facts: Sequence[Fact]) -> Iterator[Problem]:
+    """Text in a shared zone that will not stay the same. A date alone, or a checklist to follow, is not such text."""
+    for fact in facts:
+        prose = _FENCED.sub("", fact.text) if fact.zone < 3 else ""
+        clock = _CLOCK.search(prose)
+        found = [f"a clock time ({clock[0]!r})"] if clock else []
+        found += ["a list of done and open items"] if _DONE.search(prose) and _OPEN.search(prose) else []
+        for what in found:
+            message = f"{fact.name} is in shared zone {fact.zone} but holds {what}; move that to a turn section."
+            yield Problem(message, severity="warning")

@@ -1,0 +1,89 @@
+"""Tools in one order and one spelling, and how a change of them reaches the model."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+from ..profiles import Profile
+from ..wire.base import ToolChange, Wire
+from .history import Copier, Turn, checked
+
+
+@dataclass(frozen=True)
+class Toolset:
+    """A request's tools as JSON texts, without markers."""
+
+    texts: tuple[str, ...] = ()
+    marker: str | None = None  #: The lifetime of the caller's marker, which belongs on whichever tool ends up last.
+    given: list[Any] = field(default_factory=list)
+
+    def read(self, wire: Wire, tools: Sequence[Any], earlier: Iterable[str]) -> Toolset:
+        """A tool that equals an `earlier` one keeps that one's order of keys."""
+        if self.given == tools:
+            return self
+        spelled = {tool_turn(wire, text).blocks[0].ref: text for text in earlier}
+        copies = checked("'tools'", lambda: Copier(wire).copy(list(tools)))
+        blocks = [checked(f"Tool {index}", partial(wire.tool_block, tool)) for index, tool in enumerate(copies)]
+        texts = []
+        for block in sorted(blocks, key=lambda block: (block.kind == "deferred", block.ref, block.text)):
+            known = spelled.get(block.ref, block.text)
+            texts.append(known if known == block.text or json.loads(known) == json.loads(block.text) else block.text)
+        return Toolset(tuple(texts), next((block.ttl for block in blocks if block.ttl), None), copies)
+
+
+@lru_cache(maxsize=1024)
+def tool_turn(wire: Wire, text: str) -> Turn:
+    """Shared by all conversations: its payload must never be handed out."""
+    payload = json.loads(text)
+    return Turn("tools", payload, [wire.tool_block(payload)])
+
+
+@dataclass(frozen=True)
+class ToolPlan:
+    declared: tuple[str, ...]  #: The tools of the head.
+    change: ToolChange | None = None  #: What to say after the newest turn.
+    allowed: tuple[str, ...] | None = None  #: Set if more tools are declared than may be called.
+    replaces_head: bool = False
+
+
+def plan_tools(
+    wire: Wire,
+    request: Mapping[str, Any],
+    current: tuple[str, ...],
+    declared: tuple[str, ...],
+    earlier: Sequence[ToolChange],
+    profile: Profile,
+    *,
+    can_say: bool,
+) -> ToolPlan:
+    """Keep the head's tools where the provider has a way to, else send the current ones in their place."""
+    if current == declared and not earlier:
+        return ToolPlan(declared)
+
+    def named(texts: Iterable[str]) -> dict[str, str]:
+        return {tool_turn(wire, text).blocks[0].ref: text for text in texts}
+
+    known, wanted, withdrawn = named(declared), named(current), set[str]()
+    for change in earlier:
+        known |= named(change.added)
+        withdrawn = withdrawn.difference(change.restored).union(change.removed)
+    added = tuple(text for name, text in wanted.items() if name not in known)
+    gone = tuple(name for name in known if name not in wanted)
+    # An allow-list goes with each request. Otherwise removals stay in the history, like additions.
+    change = ToolChange(added)
+    if not profile.allowed_tools:
+        change = ToolChange(
+            added,
+            tuple(name for name in gone if name not in withdrawn),
+            tuple(name for name in wanted if name in withdrawn),
+        )
+    is_news = change != ToolChange()
+    redefined = any(known.get(name, text) != text for name, text in wanted.items())
+    possible = declared and current and not redefined and (can_say or not is_news)
+    if possible and wire.can_change_tools(request, change, profile):
+        return ToolPlan(declared, change if is_news else None, current if gone and profile.allowed_tools else None)
+    return ToolPlan(current, replaces_head=True)

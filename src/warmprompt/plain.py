@@ -1,0 +1,37 @@
+"""Plain JSON data: compact text, stable digests and fast comparison."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import compress, count
+from operator import ne
+from typing import Any, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+
+_PRIME = 2**53 - 111  # digests stay exact in every JSON parser
+_MULTIPLIER = 0x1B873593CC9E2D
+
+
+def digest(text: str) -> int:
+    """The same number in every process, unlike `hash`."""
+    return int.from_bytes(sha256(text.encode("utf-8", "surrogatepass")).digest()[:8]) % _PRIME
+
+
+def extend(key: int, next_digest: int) -> int:
+    """The key of a sequence, from the key of all but its last item."""
+    return (key * _MULTIPLIER + next_digest) % _PRIME
+
+
+def _stand_in(value: object) -> str:
+    return sha256(value).hexdigest() if isinstance(value, bytes | bytearray) else str(value)
+
+
+compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_stand_in, check_circular=False).encode
+
+
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many leading items two sequences share."""
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))

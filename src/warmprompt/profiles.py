@@ -1,0 +1,178 @@
+"""What each model and route allows and charges. Facts as of December 2026; `profile=` overrides any of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from .errors import PromptError
+from .wording import Wording
+
+Api = Literal["anthropic", "openai-chat", "openai-responses", "bedrock", "gemini"]
+Route = Literal["direct", "gateway", "self-hosted"]
+
+
+class Lifetime(NamedTuple):
+    name: str
+    seconds: float
+    write_price: float
+    #: When an unused entry is surely gone. None where the provider promises only a minimum.
+    gone_after: float | None = None
+
+
+FIVE_MINUTES = Lifetime("5m", 300, 1.25, 360)
+ONE_HOUR = Lifetime("1h", 3600, 2.0, 3900)
+THIRTY_MINUTES = Lifetime("30m", 1800, 1.25)
+TWELVE_HOURS = Lifetime("12h", 43200, 2.5)
+UNSTATED = Lifetime("auto", 3600, 1.0)  # an assumption: automatic caches publish no lifetime
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The facts about one model on one route. The defaults give a layout that is legal everywhere."""
+
+    #: `breakpoints` are found by looking back from a marker, `exact` ones only at a marker; a `prefix` cache
+    #: matches any common beginning, and a cache of `units` only whole stored requests.
+    cache: Literal["breakpoints", "exact", "prefix", "units"] = "prefix"
+    markers: bool = False  #: Whether warmprompt places cache markers.
+    marks_tools: bool = False  #: Whether a tool definition can carry one.
+    max_markers: int = 4
+    lookback: int = 20  #: Positions that a breakpoint probes, itself included.
+    collapses_runs: bool = False  #: Adjacent tool calls, or results, count as one position.
+    minimum: int = 0  #: Tokens below which a prefix is not cached.
+    step: int = 1  #: Reads are rounded down to a multiple of this.
+    read_price: float = 0.1  #: As a multiple of the input price.
+    lifetimes: tuple[Lifetime, ...] = (UNSTATED,)  #: The default first.
+    window: int = 128_000
+    tokenizer: str = "default"  #: The family for the token estimator.
+    system_notes: bool = False  #: The model honours a system message in mid-conversation.
+    binds_thinking: bool = False  #: A thinking block is refused under any prefix but its own.
+    latest_up_to: int = 0  #: With `auto` delivery, a turn section of up to this many tokens travels as `latest`.
+    allowed_tools: bool = False  #: Tools can be withdrawn, and on Responses added, without changing the prefix.
+    inline_tools: bool = False  #: Opt-in: Anthropic's beta for tool changes in system messages.
+    global_scope: bool = False  #: Opt-in: `scope: "global"` on zone 1, which is not a public feature.
+    wording: Wording = field(default=Wording(), repr=False)
+
+    def lifetime(self, name: str | None) -> Lifetime:
+        """The lifetime of this name, or the default where the model has no such."""
+        return next((lifetime for lifetime in self.lifetimes if lifetime.name == name), self.lifetimes[0])
+
+
+_Facts: TypeAlias = dict[str, Any]
+_MILLION = 1_000_000
+_CLAUDE: _Facts = {
+    "cache": "breakpoints",
+    "markers": True,
+    "marks_tools": True,
+    "collapses_runs": True,
+    "minimum": 1024,
+    "lifetimes": (FIVE_MINUTES, ONE_HOUR),
+    "window": 200_000,
+    "tokenizer": "claude",
+}
+_CLAUDE_4_7: _Facts = _CLAUDE | {"window": _MILLION, "tokenizer": "claude-new"}
+_CLAUDE_5: _Facts = _CLAUDE_4_7 | {"minimum": 512, "system_notes": True}
+_BOUND: _Facts = _CLAUDE_5 | {"binds_thinking": True}
+_OPENAI: _Facts = {"minimum": 1024, "step": 128, "tokenizer": "openai", "system_notes": True, "allowed_tools": True}
+_GPT_5_6: _Facts = _OPENAI | {
+    "cache": "exact",
+    "markers": True,
+    "lookback": 1,
+    "step": 1,
+    "lifetimes": (THIRTY_MINUTES, TWELVE_HOURS),
+    "window": 1_050_000,
+}
+_GEMINI: _Facts = {"minimum": 4096, "window": _MILLION, "tokenizer": "gemini"}
+_DEEPSEEK: _Facts = {"cache": "units", "step": 128, "tokenizer": "deepseek"}
+_QWEN: _Facts = {"cache": "breakpoints", "markers": True, "minimum": 1024, "lifetimes": (FIVE_MINUTES,)}
+
+#: The first pattern found in a model's name wins. Names are in lower case, with dashes for dots.
+MODELS: tuple[tuple[str, _Facts], ...] = (
+    (r"(fable|mythos)-5-2\b", _BOUND | {"read_price": 0.025}),
+    (r"fable-5-1\b", _BOUND | {"read_price": 0.025}),
+    (r"mythos-5-1\b", _CLAUDE_5 | {"read_price": 0.025}),
+    (r"(opus|sonnet)-5-5\b", _BOUND | {"read_price": 0.05}),
+    (r"haiku-5-5\b", _BOUND | {"system_notes": False}),  # may take a system message for tool output
+    (r"(fable|mythos|opus)-5\b(?!-[1-9]\b)", _CLAUDE_5),
+    (r"sonnet-5\b(?!-[1-9]\b)", _CLAUDE_4_7),  # accepts a system message and ignores it
+    (r"opus-4-8\b", _CLAUDE_4_7 | {"system_notes": True}),
+    (r"opus-4-7\b", _CLAUDE_4_7 | {"minimum": 2048}),
+    (r"opus-4-6\b", _CLAUDE | {"minimum": 4096, "window": _MILLION}),
+    (r"sonnet-4-6\b", _CLAUDE | {"window": _MILLION}),
+    (r"(opus|haiku)-4-5\b|claude-4-5-(opus|haiku)", _CLAUDE | {"minimum": 4096}),
+    (r"sonnet-4-5\b|claude-4-5", _CLAUDE),
+    (r"claude-3.*haiku", _CLAUDE | {"minimum": 2048}),
+    (r"claude-[34]\b|(opus|sonnet)-4\b", _CLAUDE),
+    (r"claude", _CLAUDE | {"binds_thinking": True, "tokenizer": "claude-new"}),
+    (r"gpt-6-(1-(sol|terra)|2-(sol|astra)|3-astra)", _GPT_5_6 | {"read_price": 0.05}),
+    (r"gpt-(5-[6-9]|6)\b", _GPT_5_6),
+    (r"gpt-5-5\b", _OPENAI | {"minimum": 2048, "window": _MILLION}),
+    (r"gpt-5\b", _OPENAI | {"window": 400_000}),
+    (r"gpt-4-1\b", _OPENAI | {"read_price": 0.25, "window": _MILLION}),
+    (r"gpt-4o", _OPENAI | {"read_price": 0.5}),
+    (r"(^|/)o[34]\b", _OPENAI | {"read_price": 0.25, "window": 200_000}),
+    (r"gemini-2", _GEMINI | {"minimum": 2048}),
+    (r"gemini-4.*argon", _GEMINI | {"read_price": 0.05}),
+    (r"gemini", _GEMINI),
+    (r"deepseek.*(v4|flash)", _DEEPSEEK | {"read_price": 0.03, "window": _MILLION}),
+    (r"deepseek", _DEEPSEEK),
+    (r"glm-5-[2-9]\b", {"read_price": 0.2, "window": _MILLION}),
+    (r"glm", {"read_price": 0.2, "window": 200_000}),
+    (r"kimi-k[3-9]", {"window": _MILLION, "lifetimes": (Lifetime("5m", 300, 1.0),)}),
+    (r"kimi", {"window": 262_144}),
+    (r"qwen[\d-]*(coder-)?(max|plus|flash)", _QWEN),
+    (r"qwen", {"read_price": 0.2, "minimum": 1024}),
+    (r"amazon-nova", _QWEN),
+)
+
+#: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
+_UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "bedrock": {"binds_thinking": True}}
+_SELF_HOSTED: _Facts = {"read_price": 0.0, "latest_up_to": 0}
+#: A gateway may move later system messages to the top, and passes on only the common fields.
+_GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
+_CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
+
+
+def profile_for(model: str, api: str, route: str = "direct", overrides: Mapping[str, Any] | None = None) -> Profile:
+    profile = _listed(re.sub(r"[._:@ ]", "-", model.lower()), api, route)
+    return replace(profile, **overrides) if overrides else profile
+
+
+@lru_cache(maxsize=256)
+def _listed(name: str, api: str, route: str) -> Profile:
+    facts = next((facts for pattern, facts in MODELS if re.search(pattern, name)), _UNKNOWN.get(api, {}))
+    if route == "self-hosted":
+        return Profile(**_SELF_HOSTED, **{key: facts[key] for key in ("tokenizer", "window") if key in facts})
+    family = facts.get("tokenizer", "")
+    is_claude, is_openai = family.startswith("claude"), family == "openai"
+    if route == "gateway" or (api.startswith("openai") and is_claude) or (is_openai and not api.startswith("openai")):
+        facts = facts | _GATEWAY
+        if facts.get("markers") and is_openai:
+            facts |= {"markers": False}
+        elif facts.get("markers") and not is_claude and api != "anthropic":
+            facts = {"minimum": facts["minimum"]}
+    if api == "bedrock":
+        facts = facts | {"collapses_runs": False, "system_notes": False}
+        if _CLAUDE_BEFORE_4_5.search(name):
+            facts |= {"lifetimes": (FIVE_MINUTES,)}
+    if api == "openai-chat" and facts.get("cache") == "exact":
+        facts = facts | {"lifetimes": (THIRTY_MINUTES,)}
+    if api == "gemini" or (api == "openai-responses" and not is_openai):
+        facts = facts | {"markers": False}
+    return Profile(**facts)
+
+
+def overrides_of(profile: Profile | Mapping[str, Any] | None) -> dict[str, Any]:
+    """A whole profile or some of its fields, as checked keyword arguments. JSON forms are accepted."""
+    names = [option.name for option in fields(Profile)]
+    given = {name: getattr(profile, name) for name in names} if isinstance(profile, Profile) else dict(profile or {})
+    if unknown := sorted(set(given) - set(names)):
+        raise PromptError(f"profile has no field {unknown[0]!r}; its fields are {', '.join(names)}.")
+    if "lifetimes" in given:
+        given["lifetimes"] = tuple(Lifetime(*lifetime) for lifetime in given["lifetimes"])
+    if isinstance(given.get("wording"), Mapping):
+        given["wording"] = Wording(**given["wording"])
+    return given

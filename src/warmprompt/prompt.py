@@ -1,0 +1,144 @@
+"""A prompt: sections in their order, shared by any number of conversations, threads and tasks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from .conversation.conversation import Conversation
+from .conversation.options import Options
+from .conversation.order import arrange
+from .conversation.recipe import Recipe
+from .conversation.split import BOUNDARY
+from .conversation.state import load
+from .conversation.values import Evaluation, SharedValues, run_now
+from .errors import PromptError
+from .plain import Json
+from .profiles import Api, Profile, Route, overrides_of
+from .section import CALLERS_SYSTEM, Precedence, Section
+
+DEFAULT_BUDGET = 0.25
+
+
+class Prompt:
+    """The sections of a system prompt, ordered by zone, priority and name.
+
+    Args:
+        sections: Sections, or one string, which is split at `boundary` into a global and a conversation section.
+        budget: Tokens for the sections' current values, or below 1 a share of the model's window.
+        tokenizer: Returns a text's token count, or its tokens. Without one, tokens are estimated.
+        strict: Raise on a request that breaks a provider's rule, and warn of snapshots that have drifted.
+        boundary: The marker between the static and the dynamic part of a plain system prompt. It is never sent.
+        precedence: Which source of the prompt won, for the layout to show.
+    """
+
+    def __init__(
+        self,
+        sections: Iterable[Section] | str = (),
+        *,
+        budget: float | None = None,
+        tokenizer: Callable[[str], int | Sequence[Any]] | None = None,
+        strict: bool = False,
+        boundary: str = BOUNDARY,
+        precedence: Precedence | None = None,
+    ) -> None:
+        if budget is not None and not (isinstance(budget, int | float) and budget > 0):
+            raise PromptError(f"budget={budget!r} must be a number of tokens, or a share of the window below 1.")
+        if not boundary:
+            raise PromptError("boundary must not be empty.")
+        listed = _checked(_split(sections, boundary) if isinstance(sections, str) else sections)
+        count = None if tokenizer is None else _counting(tokenizer)
+        self._recipe = Recipe(
+            arrange(listed), budget or DEFAULT_BUDGET, count, strict, boundary, precedence, SharedValues()
+        )
+
+    @property
+    def sections(self) -> tuple[Section, ...]:
+        return self._recipe.sections
+
+    def with_sections(self, *sections: Section) -> Prompt:
+        """A copy with these sections too. One that has the name of an existing section replaces it."""
+        return self._of(self._recipe.with_sections(_checked(sections)))
+
+    def without(self, *names: str) -> Prompt:
+        """A copy without the named sections."""
+        for name in names:
+            self._recipe.section(name)
+        return self._of(self._recipe.having([section for section in self.sections if section.name not in names]))
+
+    def render(self, context: Any = None) -> str:
+        """The current text of every section as one plain string, untrusted sections included."""
+        evaluation = Evaluation(self._recipe, context, (), {}, can_wait=False)
+        return self._recipe.as_text(run_now(evaluation.values({}, again=False)))
+
+    def start(
+        self,
+        *,
+        api: Api,
+        context: Any = None,
+        route: Route = "direct",
+        profile: Profile | Mapping[str, Any] | None = None,
+        ttl: str = "auto",
+        keepalive: bool = False,
+        log: Callable[[Json], object] | None = None,
+    ) -> Conversation:
+        """Begin a conversation.
+
+        Args:
+            api: The format of the requests.
+            context: What the sections' functions are called with. It is never dumped.
+            route: Who serves the model: its maker (`direct`), a `gateway`, or you (`self-hosted`).
+            profile: Facts about the model, in place of the built-in ones: a whole `Profile`, or some of its fields.
+            ttl: `auto`, or a fixed lifetime such as `5m` or `1h`.
+            keepalive: Plan pings for `keepalives()`, and count on their being sent.
+            log: Gets a record of each recorded call; see `RequestLog`.
+        """
+        return Conversation(self._recipe, Options(api, route, overrides_of(profile), ttl, keepalive), context, log)
+
+    def resume(
+        self, state: Mapping[str, Any], *, context: Any = None, log: Callable[[Json], object] | None = None
+    ) -> Conversation:
+        """Go on with a dumped conversation. Where this prompt differs from the dumped one, the model gets notes."""
+        options, memory = load(state)
+        return Conversation(self._recipe, options, context, log, memory)
+
+    def __repr__(self) -> str:
+        return f"Prompt({', '.join(section.name for section in self.sections)})"
+
+    @classmethod
+    def _of(cls, recipe: Recipe) -> Prompt:
+        prompt = cls.__new__(cls)
+        prompt._recipe = recipe
+        return prompt
+
+
+def _split(text: str, boundary: str) -> list[Section]:
+    static, found, dynamic = text.partition(boundary)
+    if not found:
+        return [Section("prompt", text)]
+    return [
+        Section("static", static.strip(), scope="global"),
+        Section("dynamic", dynamic.replace(boundary, "").strip()),
+    ]
+
+
+def _checked(sections: Iterable[Section]) -> list[Section]:
+    listed = list(sections)
+    for section in listed:
+        if not isinstance(section, Section):
+            raise PromptError(f"A prompt is made of Section objects, not {type(section).__name__}.")
+        if section.name == CALLERS_SYSTEM:
+            raise PromptError(f"The name {CALLERS_SYSTEM!r} is kept for a request's own system prompt; choose another.")
+    for name, times in Counter(section.name for section in listed).items():
+        if times > 1:
+            raise PromptError(f"{times} sections are named {name!r}; rename one, or replace it with with_sections().")
+    return listed
+
+
+def _counting(tokenizer: Callable[[str], int | Sequence[Any]]) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        result = tokenizer(text)
+        return result if isinstance(result, int) else len(result)
+
+    return count

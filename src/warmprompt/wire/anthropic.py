@@ -1,0 +1,206 @@
+"""Anthropic Messages."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ..cache.blocks import Block, Kind, Role
+from ..errors import RequestError
+from ..plain import Json, compact, digest
+from ..profiles import Profile
+from ..usage import Usage
+from .base import Parts, Reply, ToolChange, Wire, count, field, given, listed, model_of, without
+
+_KINDS: dict[str, Kind] = {
+    "image": "media",
+    "document": "media",
+    "tool_use": "call",
+    "tool_result": "result",
+    "thinking": "thinking",
+    "redacted_thinking": "thinking",
+    "compaction": "compaction",
+}
+_UNMARKABLE = {"thinking", "redacted_thinking", "fallback", "mcp_tool_listing"}
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
+_SCOPE_BETA = "prompt-caching-scope-2026-01-05"
+#: Stands in a message that held nothing but thinking, since an empty one is refused.
+NO_THINKING = "(thinking omitted)"
+
+
+def cache_control(ttl: str) -> Json:
+    return {"type": "ephemeral"} if ttl == "5m" else {"type": "ephemeral", "ttl": ttl}
+
+
+def ttl_of(holder: Mapping[str, Any]) -> str | None:
+    marker = holder.get("cache_control")
+    return (marker.get("ttl") or "5m") if marker else None
+
+
+class Anthropic(Wire):
+    user_may_follow_system = False
+    settings_keys = ((), ("speed",), ("tool_choice", "thinking", "output_config"))
+
+    def parse(self, request: Mapping[str, Any]) -> Parts:
+        system, thread = request.get("system"), request.get("thread")
+        return Parts(
+            model_of(request),
+            listed(request, "tools"),
+            self.parts({"content": system}) if isinstance(system, str) else listed(request, "system"),
+            listed(request, "messages", required=True),
+            automatic=ttl_of(request),
+            held=bool(thread),
+            continues=field(thread, "previous_message_id"),
+        )
+
+    def role(self, message: Json) -> Role:
+        if message.get("role") not in _ROLES:
+            raise RequestError(f"its role is {message.get('role')!r}; use user, assistant or system")
+        return _ROLES[message["role"]]
+
+    def blocks(self, message: Json) -> list[Block]:
+        role, content = self.role(message), message["content"]
+        lasting = message.get("clear_at") in (None, "never")
+        if isinstance(content, str):
+            return [Block(role, "text", content, 0, lasting and bool(content.strip()))]
+        return [_block(role, part, index, lasting) for index, part in enumerate(content)]
+
+    def tool_block(self, tool: Json) -> Block:
+        name = tool.get("name") or tool.get("mcp_server_name") or tool["type"]
+        text = compact(without(tool, "cache_control"))
+        deferred = bool(tool.get("defer_loading"))
+        return Block("tools", "deferred" if deferred else "tool", text, 0, not deferred, ttl_of(tool), name)
+
+    def repaired(self, message: Json) -> tuple[Json, str | None]:
+        content = message["content"]
+        if isinstance(content, str) or len(content) < 2:
+            return message, None
+        kept = [part for part in content if part["type"] != "text" or part["text"].strip()] or content
+        ordered = sorted(kept, key=lambda part: part["type"] != "tool_result")
+        if ordered == content:
+            return message, None
+        fault = "has an empty text block" if len(kept) < len(content) else "has content before its tool results"
+        return self.with_parts(message, ordered), fault
+
+    def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
+        for before, message in pairwise(messages) if profile.cache == "breakpoints" else ():
+            if before["role"] == "system" and before["content"] and message["role"] == "user":
+                yield "a system message is followed by a user message; put it after the user turn"
+
+    def awaits_server(self, reply: Sequence[Json]) -> bool:
+        parts = [part for message in reply for part in self.parts(message)]
+        answered = {part.get("tool_use_id") for part in parts}
+        return any(part["type"] in _SERVER_CALLS and part["id"] not in answered for part in parts)
+
+    def takes_text(self, message: Json, profile: Profile) -> bool:
+        # Servers that only imitate this API may render text before the tool results of the same message.
+        has_results = any(part["type"] == "tool_result" for part in self.parts(message))
+        return message["role"] == "user" and (profile.markers or not has_results)
+
+    def without_thinking(self, message: Json) -> Json:
+        parts = [part for part in self.parts(message) if _KINDS.get(part["type"]) != "thinking"]
+        return self.with_parts(message, parts or [self.text(NO_THINKING)])
+
+    def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
+        parts = self.parts(message)
+        for index, ttl in marks.items():
+            part = parts[index]
+            if part["type"] == "tool_result" and isinstance(part.get("content"), list):
+                part = {**part, "content": [without(inner, "cache_control") for inner in part["content"]]}
+            parts[index] = self.tool_with_marker(part, ttl)
+        return self.with_parts(message, parts)
+
+    def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
+        return {**tool, "cache_control": cache_control(ttl)} if ttl else without(tool, "cache_control")
+
+    def assemble(
+        self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
+    ) -> Json:
+        prepared = without(request, "system", *["cache_control"] * profile.markers) | {"messages": messages}
+        if profile.global_scope and system and "cache_control" in system[0]:
+            system = [{**system[0], "cache_control": {**system[0]["cache_control"], "scope": "global"}}, *system[1:]]
+        if tools:
+            prepared["tools"] = tools
+        if system:
+            prepared["system"] = system
+        # The set of betas is part of the cached prompt, so they are sent from the first request on.
+        betas = [_INLINE_TOOLS_BETA] * _inline_tools(profile) + [_SCOPE_BETA] * profile.global_scope
+        return _with_betas(prepared, betas) if betas else prepared
+
+    def ping(self, prepared: Json, profile: Profile) -> Json | None:
+        # A thinking budget forbids a tiny max_tokens, and a changed one loses the cache.
+        if field(prepared, "thinking", "type") == "enabled" or prepared.get("thread"):
+            return None
+        must_answer = field(prepared, "tool_choice", "type") in ("any", "tool")
+        must_answer |= bool(field(prepared, "output_config", "format") or prepared.get("output_format"))
+        return without(prepared, "stream") | {"max_tokens": int(must_answer)}
+
+    def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
+        return _inline_tools(profile)
+
+    def tool_messages(self, change: ToolChange) -> list[Json]:
+        removed, restored = (
+            [{"type": "tool_reference", "name": n} for n in ns] for ns in (change.removed, change.restored)
+        )
+        added = [{"type": "tool_definition", "definition": json.loads(tool)} for tool in change.added]
+        parts = [{"type": "tool_removal", "tool": tool} for tool in removed]
+        return [self.message("system", parts + [{"type": "tool_addition", "tool": tool} for tool in restored + added])]
+
+    def usage(self, usage: Mapping[str, Any]) -> Usage | None:
+        counts = [
+            count(usage, key) for key in ("cache_read_input_tokens", "cache_creation_input_tokens", "input_tokens")
+        ]
+        if counts == [None] * 3:
+            return None
+        return Usage(*counts, count(usage, "cache_creation", "ephemeral_1h_input_tokens"))
+
+    def raw_usage(self, response: Any) -> Any:
+        return field(field(response, "message") or response, "usage")
+
+    def reply(self, response: Any) -> Reply:
+        response = field(response, "message") or response  # a stream's message_start
+        base, content = super().reply(response), field(response, "content") or ()
+        thinking = [part for part in content if _KINDS.get(field(part, "type")) == "thinking"]
+        signatures = tuple(field(part, "signature") or field(part, "data") or "" for part in thinking)
+        return Reply(base.usage, base.id, signatures, any(field(part, "type") == "compaction" for part in content))
+
+
+def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
+    kind, ttl = part["type"], ttl_of(part) if "cache_control" in part else None
+    if kind == "text":
+        return Block(role, "text", part["text"], index, lasting and bool(part["text"].strip()), ttl)
+    if kind == "tool_use":
+        return Block(role, "call", f"{part['name']} {compact(part['input'])}", index, True, ttl, part["id"])
+    if kind == "tool_result":
+        text, media = part.get("content") or "", 0
+        if not isinstance(text, str):
+            inner = [_block(role, each, 0, True) for each in text]
+            text, media = "\n".join(block.text for block in inner), sum(block.media for block in inner)
+            ttl = ttl or next((block.ttl for block in inner if block.ttl), None)
+        text = f"error: {text}" if part.get("is_error") else text
+        return Block(role, "result", text, index, True, ttl, part["tool_use_id"], media)
+    if _KINDS.get(kind) == "thinking":
+        signature = part.get("signature") or part.get("data") or ""
+        return Block(role, "thinking", part.get("thinking") or "", index, False, ttl, signature)
+    text = compact(without(part, "cache_control"))
+    if _KINDS.get(kind) == "media" and field(part, "source", "type") not in ("text", "content"):
+        return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
+    return Block(role, _KINDS.get(kind, "other"), text, index, lasting and kind not in _UNMARKABLE, ttl)
+
+
+def _inline_tools(profile: Profile) -> bool:
+    return profile.inline_tools and profile.system_notes
+
+
+def _with_betas(prepared: Json, betas: list[str]) -> Json:
+    """`extra_headers` works on every method of the SDK, but would hide a `betas` argument."""
+    headers = dict(prepared.get("extra_headers") or {})
+    name = next((name for name in headers if name.lower() == "anthropic-beta"), None)
+    if name is None and given(prepared.get("betas")):
+        return prepared | {"betas": list(dict.fromkeys([*prepared["betas"], *betas]))}
+    present = [beta.strip() for beta in headers[name].split(",")] if name else []
+    return prepared | {"extra_headers": headers | {name or "anthropic-beta": ",".join(dict.fromkeys(present + betas))}}

@@ -1,0 +1,244 @@
+"""What every API's module provides, with defaults for APIs whose messages hold a list of typed parts.
+
+No method changes its arguments. Those that take a message get plain data, never an SDK's objects.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..cache.blocks import Block, Role
+from ..errors import RequestError
+from ..plain import Json, compact
+from ..profiles import Profile
+from ..usage import Usage
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A request taken apart. Tools and messages are still the caller's own objects."""
+
+    model: str
+    tools: list[Any]
+    system: list[Any]  #: The parts of the system prompt.
+    messages: list[Any]
+    automatic: str | None = None  #: The lifetime of a breakpoint that the provider itself would place at the end.
+    held: bool = False  #: The server keeps this request's messages.
+    continues: str | None = None  #: The id of the response, or the conversation, that the server will put first.
+    open_ended: bool = False  #: `continues` names a conversation, which may still be empty.
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a response says about the request that it answers."""
+
+    usage: Usage | None
+    id: str | None = None
+    signatures: tuple[str, ...] = ()  #: Of its thinking blocks.
+    compacted: bool = False  #: The server replaced the history with a summary.
+
+
+@dataclass(frozen=True)
+class ToolChange:
+    """Tools that came or went after the head was written."""
+
+    added: tuple[str, ...] = ()  #: Definitions, as JSON text.
+    removed: tuple[str, ...] = ()  #: Names.
+    restored: tuple[str, ...] = ()  #: Names of tools that were declared before, and removed.
+
+
+class Wire(ABC):
+    content_key: ClassVar[str] = "content"
+    user_may_follow_system: ClassVar[bool] = True
+    #: Options whose change loses everything, the system prompt onwards, and the messages.
+    settings_keys: ClassVar[tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]] = ((), (), ())
+
+    # Reading a request
+
+    @abstractmethod
+    def parse(self, request: Mapping[str, Any]) -> Parts: ...
+
+    @abstractmethod
+    def role(self, message: Json) -> Role: ...
+
+    @abstractmethod
+    def blocks(self, message: Json) -> list[Block]: ...
+
+    @abstractmethod
+    def tool_block(self, tool: Json) -> Block: ...
+
+    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
+        """The model, and the options that stand before the tools, the system prompt and the messages."""
+        first, second, third = (
+            Block("settings", "settings", compact({key: request[key] for key in keys if given(request.get(key))}))
+            for keys in self.settings_keys
+        )
+        return Block("settings", "model", model), first, second, third
+
+    def plain_text(self, part: Json) -> str | None:
+        """A part's text, if that and a marker are all that it holds."""
+        known = part.keys() <= {"type", "text", "cache_control", "prompt_cache_breakpoint"}
+        return part["text"] if known and isinstance(part.get("text"), str) else None
+
+    def marker_of(self, part: Json) -> str | None:
+        """The lifetime of a system part's marker."""
+        return self.blocks(self.message("system", [part]))[0].ttl
+
+    def is_marker(self, part: Json) -> bool:
+        """Whether a system part is nothing but a marker for the part before it."""
+        return False
+
+    def dump(self, model: Any) -> Any:
+        """An SDK's response object as the SDK would send it."""
+        exclude = getattr(model, "__api_exclude__", None)
+        return model.model_dump(exclude_unset=True, mode="json", by_alias=True, exclude=exclude, warnings=False)
+
+    def repaired(self, message: Json) -> tuple[Json, str | None]:
+        """A message that the provider will take, and what was wrong with it, if anything."""
+        return message, None
+
+    def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
+        """What this API would refuse in a run of messages, markers and unanswered calls aside."""
+        return iter(())
+
+    def awaits_server(self, reply: Sequence[Json]) -> bool:
+        """Whether these assistant messages leave a server-side tool running, so that no text may follow."""
+        return False
+
+    # Writing one
+
+    def text(self, text: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def message(self, role: Role, parts: Sequence[Json]) -> Json:
+        return {"role": role, self.content_key: list(parts)}
+
+    def parts(self, message: Json) -> list[Json]:
+        content = message.get(self.content_key)
+        return ([self.text(content)] if content else []) if isinstance(content, str) else list(content or ())
+
+    def with_parts(self, message: Json, parts: Sequence[Json]) -> Json:
+        return {**message, self.content_key: list(parts)}
+
+    def with_lead(self, message: Json, text: str, profile: Profile) -> Json:
+        """A user message with text put first."""
+        return self.with_parts(message, [self.text(text), *self.parts(message)])
+
+    def with_notes(self, message: Json, user: Sequence[str], system: Sequence[str], profile: Profile) -> list[Json]:
+        """The last message of a turn, followed by text in the user's role and then in the system's."""
+        messages = [message]
+        if user and self.takes_text(message, profile):
+            messages = [self.with_parts(message, [*self.parts(message), *map(self.text, user)])]
+        elif user:
+            messages.append(self.message("user", [*map(self.text, user)]))
+        return [*messages, self.message("system", [*map(self.text, system)])] if system else messages
+
+    def takes_text(self, message: Json, profile: Profile) -> bool:
+        """Whether a note can join this message, rather than follow it in one of its own."""
+        return message.get("role") == "user"
+
+    def without_thinking(self, message: Json) -> Json:
+        return message
+
+    @abstractmethod
+    def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
+        """A message with the markers of some parts set to a lifetime, or removed."""
+
+    def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
+        return tool
+
+    def holds_head(self, parts: Parts, profile: Profile) -> bool:
+        """Whether the head travels among the messages, so that a server which keeps them keeps it too."""
+        return False
+
+    @abstractmethod
+    def assemble(
+        self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
+    ) -> Json:
+        """The caller's request with these tools, system parts and messages, and without its top-level marker."""
+
+    def ping(self, prepared: Json, profile: Profile) -> Json | None:
+        """A request that reads the same prefix and generates next to nothing, if the API has one."""
+        return None
+
+    # Tools that come and go
+
+    def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
+        """Whether this change can be made without touching the tool list in the head."""
+        return False
+
+    def tool_messages(self, change: ToolChange) -> list[Json]:
+        return []
+
+    def restricted(self, prepared: Json, allowed: Sequence[Json]) -> Json:
+        """A request that declares more tools than the model may now call."""
+        return prepared
+
+    # Reading a response
+
+    @abstractmethod
+    def usage(self, usage: Mapping[str, Any]) -> Usage | None:
+        """The provider's usage object as disjoint counts, or None if it holds no input count."""
+
+    def raw_usage(self, response: Any) -> Any:
+        return field(response, "usage")
+
+    def reply(self, response: Any) -> Reply:
+        usage = self.raw_usage(response)
+        return Reply(self.usage(self.mapping(usage)) if usage else None, field(response, "id"))
+
+    def mapping(self, value: Any) -> Mapping[str, Any]:
+        return (
+            value if isinstance(value, Mapping) else self.dump(value) if hasattr(value, "model_dump") else vars(value)
+        )
+
+
+def given(value: object) -> bool:
+    """False for None and for the SDKs' own marks of an omitted argument."""
+    return value is not None and type(value).__name__ not in ("Omit", "NotGiven")
+
+
+def field(value: Any, *path: str) -> Any:
+    """A nested field of a dict or of an SDK's object, or None."""
+    for name in path:
+        value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+    return value
+
+
+def count(value: Any, *path: str) -> int | None:
+    number = field(value, *path)
+    return int(number) if isinstance(number, int | float) and not isinstance(number, bool) else None
+
+
+def inclusive_usage(total: int | None, read: int | None, written: int | None, long: int | None) -> Usage | None:
+    """Usage from an API whose input count includes the cached tokens."""
+    if total is None:
+        return None
+    if written is not None:
+        written = max(0, min(written, total - (read or 0)))  # some gateways count a token as both read and written
+    return Usage(read, written, max(0, total - (read or 0) - (written or 0)), long)
+
+
+def model_of(request: Mapping[str, Any], key: str = "model") -> str:
+    model = request.get(key)
+    if not isinstance(model, str) or not model:
+        raise RequestError(f"The request needs {key!r}, the model's name as text; it has {model!r}.")
+    return model
+
+
+def listed(request: Mapping[str, Any], key: str, *, required: bool = False) -> list[Any]:
+    value = request.get(key)
+    if not given(value):
+        if required:
+            raise RequestError(f"The request has no {key!r}. Is it meant for another api?")
+        return []
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise RequestError(f"The request's {key!r} must be a list, not {type(value).__name__}.")
+    return list(value)
+
+
+def without(mapping: Mapping[str, Any], *keys: str) -> Json:
+    return {key: value for key, value in mapping.items() if key not in keys}

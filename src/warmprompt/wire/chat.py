@@ -1,0 +1,227 @@
+"""OpenAI Chat Completions, and the many servers and gateways that speak it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, takewhile
+from typing import Any
+
+from ..cache.blocks import Block, Role
+from ..errors import RequestError
+from ..plain import Json, compact, digest
+from ..profiles import Profile
+from ..usage import Usage
+from .anthropic import NO_THINKING, cache_control, ttl_of
+from .base import Parts, Reply, ToolChange, Wire, count, field, given, inclusive_usage, listed, model_of, without
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "tool": "user",
+    "function": "user",
+    "assistant": "assistant",
+}
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_MEDIA = ("image_url", "input_audio", "file")
+#: Where OpenRouter and LiteLLM carry Claude's signed thinking, and the readable copies that go with it.
+_SIGNED_THINKING = ("reasoning_details", "thinking_blocks")
+_THINKING = (*_SIGNED_THINKING, "reasoning", "reasoning_content")
+
+
+class Chat(Wire):
+    settings_keys = (
+        ("prompt_cache_key", "parallel_tool_calls", "response_format", "reasoning_effort", "verbosity", "service_tier"),
+        (),
+        (),
+    )
+
+    def parse(self, request: Mapping[str, Any]) -> Parts:
+        if given(request.get("system")):
+            raise RequestError(
+                "Chat Completions has no 'system' field: make it the first message, or use api='anthropic'."
+            )
+        messages = listed(request, "messages", required=True)
+        opening = _opening(messages)
+        system = [part for message in opening for part in self._system_parts(message)]
+        implicit = "30m" if field(request, "prompt_cache_options", "mode") != "explicit" else None
+        claude = "claude" in model_of(request).lower()
+        automatic = (ttl_of(request) or ttl_of(request.get("extra_body") or {})) if claude else implicit
+        return Parts(model_of(request), listed(request, "tools"), system, messages[len(opening) :], automatic)
+
+    def _system_parts(self, message: Any) -> list[Json]:
+        parts = self.parts(dict(message))
+        if parts and (marker := field(message, "cache_control")):  # LiteLLM takes one on the message
+            parts[-1] = {**parts[-1], "cache_control": marker}
+        return parts
+
+    def role(self, message: Json) -> Role:
+        if message.get("role") not in _ROLES:
+            raise RequestError(f"its role is {message.get('role')!r}; use one of {', '.join(_ROLES)}")
+        return _ROLES[message["role"]]
+
+    def blocks(self, message: Json) -> list[Block]:
+        role, content = self.role(message), message.get("content")
+        if isinstance(content, str):
+            blocks = [Block(role, "text", content, 0, bool(content.strip()))] if content else []
+        else:
+            blocks = [_block(role, part, index) for index, part in enumerate(content or ())]
+        if message["role"] == "tool":
+            text, ttl = "\n".join(block.text for block in blocks), next((b.ttl for b in blocks if b.ttl), None)
+            markable = bool(blocks) and blocks[-1].markable
+            blocks = [Block(role, "result", text, max(0, len(blocks) - 1), markable, ttl, message["tool_call_id"])]
+        if blocks and message.get("cache_control"):
+            blocks[-1].ttl = ttl_of(message)
+        if role != "assistant":
+            return blocks
+        thinking = [
+            Block(role, "thinking", field(part, "text") or field(part, "thinking") or "", -1, ref=_signature(part))
+            for key in _SIGNED_THINKING
+            for part in message.get(key) or ()
+        ]
+        calls = [
+            Block(role, "call", _call_text(call), len(blocks) + index, ref=call.get("id") or "")
+            for index, call in enumerate(message.get("tool_calls") or ())
+        ]
+        return thinking + blocks + calls
+
+    def tool_block(self, tool: Json) -> Block:
+        name = field(tool, tool.get("type", "function"), "name") or tool["type"]
+        return Block("tools", "tool", compact(without(tool, "cache_control")), 0, True, ttl_of(tool), name)
+
+    def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
+        for before, message in pairwise(messages):
+            if message["role"] == "tool" and before["role"] not in ("tool", "assistant"):
+                yield "a tool message does not directly follow its call; move other messages after the results"
+
+    def with_lead(self, message: Json, text: str, profile: Profile) -> Json:
+        led = super().with_lead(message, text, profile)
+        return led if profile.markers or not isinstance(message["content"], str) else _as_string(led)
+
+    def with_notes(self, message: Json, user: Sequence[str], system: Sequence[str], profile: Profile) -> list[Json]:
+        first, *added = super().with_notes(message, user, system, profile)
+        if system:
+            added[-1]["role"] = "developer" if profile.tokenizer == "openai" else "system"
+        if profile.markers:
+            return [first, *added]
+        # Some servers take only strings.
+        return [_as_string(first) if isinstance(message.get("content"), str) else first, *map(_as_string, added)]
+
+    def without_thinking(self, message: Json) -> Json:
+        bare = without(message, *_THINKING)
+        return bare if bare.get("content") or bare.get("tool_calls") else bare | {"content": NO_THINKING}
+
+    def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
+        parts = self.parts(message)
+        if message["role"] == "tool":
+            parts = [without(part, *_MARKERS) for part in parts]
+        for index, ttl in marks.items():
+            if 0 <= index < len(parts):
+                parts[index] = without(parts[index], *_MARKERS) | (marker(ttl) if ttl else {})
+        moved = max(marks) >= len(parts) - 1
+        return self.with_parts(without(message, "cache_control") if moved else message, parts)
+
+    def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
+        return without(tool, "cache_control") | (marker(ttl) if ttl else {})
+
+    def assemble(
+        self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
+    ) -> Json:
+        prepared = dict(request)
+        if system:
+            own = next(iter(_opening(request["messages"])), {"role": "system"})
+            head = self.with_parts(without(dict(own), "cache_control"), system)
+            messages = [head if profile.markers else _as_string(head), *messages]
+        if tools:
+            prepared["tools"] = tools
+        if profile.markers and profile.cache == "exact":
+            prepared = in_explicit_mode(prepared)
+        elif profile.markers:
+            prepared.pop("cache_control", None)
+            if field(prepared, "extra_body", "cache_control"):
+                prepared["extra_body"] = without(prepared["extra_body"], "cache_control")
+        return prepared | {"messages": messages}
+
+    def ping(self, prepared: Json, profile: Profile) -> Json | None:
+        extra = prepared.get("extra_body") or {}
+        thinks = any(prepared.get(key) or extra.get(key) for key in ("reasoning", "reasoning_effort", "thinking"))
+        if profile.cache != "breakpoints" or thinks:
+            return None
+        return without(prepared, "stream", "stream_options", "max_completion_tokens") | {"max_tokens": 1}
+
+    def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
+        return profile.allowed_tools and not change.added
+
+    def restricted(self, prepared: Json, allowed: Sequence[Json]) -> Json:
+        mode = prepared.get("tool_choice") or "auto"
+        if mode not in ("auto", "required"):  # none, a named tool or the caller's own list is narrower already
+            return prepared
+        tools = [{"type": tool["type"], tool["type"]: {"name": tool[tool["type"]]["name"]}} for tool in allowed]
+        return prepared | {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}}
+
+    def usage(self, usage: Mapping[str, Any]) -> Usage | None:
+        details = usage.get("prompt_tokens_details")
+        reads = (
+            count(details, "cached_tokens"),
+            count(usage, "prompt_cache_hit_tokens"),
+            count(usage, "cached_tokens"),
+        )
+        writes = (
+            count(details, "cache_write_tokens"),
+            count(details, "cache_creation_tokens"),
+            count(details, "cache_creation_input_tokens"),
+            count(usage, "cache_creation_input_tokens"),
+        )
+        read, written = (next((n for n in counts if n is not None), None) for counts in (reads, writes))
+        long = count(details, "cache_creation_token_details", "ephemeral_1h_input_tokens")
+        return inclusive_usage(count(usage, "prompt_tokens"), read, written, long)
+
+    def reply(self, response: Any) -> Reply:
+        base, choices = super().reply(response), field(response, "choices") or ()
+        parts = [part for choice in choices for key in _SIGNED_THINKING for part in field(choice, "message", key) or ()]
+        return Reply(base.usage, base.id, tuple(map(_signature, parts)))
+
+
+def marker(ttl: str) -> Json:
+    """The two kinds of marker have no lifetime in common, so the lifetime tells which is meant."""
+    if ttl not in ("30m", "12h"):
+        return {"cache_control": cache_control(ttl)}
+    return {"prompt_cache_breakpoint": {"mode": "explicit"} | ({} if ttl == "30m" else {"ttl": ttl})}
+
+
+def in_explicit_mode(prepared: Json) -> Json:
+    """Only our markers write, unless the caller chose a mode, or the older option that cannot be sent beside one."""
+    if given(prepared.get("prompt_cache_retention")):
+        return prepared
+    return prepared | {"prompt_cache_options": {"mode": "explicit", **(prepared.get("prompt_cache_options") or {})}}
+
+
+def _opening(messages: Sequence[Any]) -> list[Any]:
+    return list(takewhile(lambda message: field(message, "role") in ("system", "developer"), messages))
+
+
+def _as_string(message: Json) -> Json:
+    parts = message["content"]
+    if isinstance(parts, str) or any(part.keys() != {"type", "text"} for part in parts):
+        return message
+    return {**message, "content": "\n\n".join(part["text"] for part in parts)}
+
+
+def _block(role: Role, part: Json, index: int) -> Block:
+    explicit = part.get("prompt_cache_breakpoint")
+    kind, ttl = part["type"], (explicit.get("ttl") or "30m") if explicit else ttl_of(part)
+    if kind == "text":
+        return Block(role, "text", part["text"], index, bool(part["text"].strip()), ttl)
+    text = compact(without(part, *_MARKERS))
+    if kind in _MEDIA:
+        return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
+    return Block(role, "other", text, index, False, ttl)
+
+
+def _call_text(call: Json) -> str:
+    function = call.get("function")
+    return f"{function['name']} {function.get('arguments', '')}" if function else compact(call)
+
+
+def _signature(part: Any) -> str:
+    return str(field(part, "signature") or field(part, "data") or "")
