@@ -33,11 +33,10 @@ def marker_violations(
 def unanswered_calls(blocks: Sequence[Block]) -> list[str]:
     """The ids of tool calls whose results are not in the turn that follows them."""
     missing: list[str] = []
-    owed: dict[str, None] = {}
-    for role, turn in groupby(blocks, attrgetter("role")):
-        if role == "user":
-            answered = {block.ref for block in turn if block.kind == "result"}
-            owed = {ref: None for ref in owed if ref not in answered}
-        missing += owed
-        owed = {block.ref: None for block in turn if block.kind == "call"} if role == "assistant" else {}
-    return [*missing, *owed]
+    owed: list[str] = []
+    for role, grouped in groupby(blocks, attrgetter("role")):
+        turn = list(grouped)
+        answered = {block.ref for block in turn if block.kind == "result"}
+        missing += [ref for ref in owed if ref not in answered]
+        owed = [block.ref for block in turn if block.kind == "call" and role == "assistant"]
+    return missing + owed

@@ -103,6 +103,8 @@ class Annotator:
             return [joined(changes, self.head) for changes in (lasting, passing) if changes]
 
         user, system = texts(system=False), texts(system=True)
+        if self.profile.notes_first and lead_target([turn]) is not None:
+            turn, user = self._led_by(user, turn), []
         made = [Turn.of(self.wire, each) for each in self.wire.with_notes(turn.payload, user, system, self.profile)]
         if not self.profile.markers and sum(len(each.blocks) for each in made) < len(turn.blocks) + len(user + system):
             # The texts were joined into one string, but a prefix cache still matches them one by one.
@@ -110,6 +112,14 @@ class Annotator:
             for each in made[1:]:
                 each.blocks = []
         return made
+
+    def _led_by(self, texts: Sequence[str], turn: Turn) -> Turn:
+        for text in reversed(texts):
+            led = Turn.of(self.wire, self.wire.with_lead(turn.payload, text, self.profile))
+            if len(led.blocks) <= len(turn.blocks):  # joined into one string
+                led.blocks = [Block("user", "text", text, 0), *turn.blocks]
+            turn = led
+        return turn
 
 
 def joined(changes: Sequence[Change], head: Head) -> str:

@@ -120,7 +120,7 @@ class Conversation:
     def touch(self, *paths: str | PathLike[str]) -> None:
         """Say that the agent read or created these files, so that the instructions for them arrive."""
         with self._lock:
-            self._memory.touched = tuple(dict.fromkeys([*self._memory.touched, *map(fspath, paths)]))
+            self._memory.touched = tuple(dict.fromkeys([*self._memory.touched, *(fspath(path) for path in paths)]))
 
     def invalidate(self, name: str) -> None:
         """Compute a section again for the next request. A global one is then new for all conversations."""

@@ -108,7 +108,7 @@ def _hunks(old_text: str, new_text: str) -> tuple[Hunk, ...]:
 
 def _units(text: str) -> list[str]:
     """Lines with their ends. A very long line is cut further, at places that an edit elsewhere does not move."""
-    units = []
+    units: list[str] = []
     for line in text.split("\n"):
         units += [line + "\n"] if len(line) <= _LONG_LINE else _phrases(line + "\n")
     return units

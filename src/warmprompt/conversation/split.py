@@ -52,7 +52,8 @@ def split_system(blocks: Sequence[tuple[str, str | None]], boundary: str) -> tup
 def pieces(text: str) -> tuple[tuple[str, bool, str, str], ...]:
     """(title, whether the text shows that title, the white space before, text) for each heading and tag."""
     starts = [(0, "", False), *_starts(text)]
-    found, gap = [], "\n\n"
+    found: list[tuple[str, bool, str, str]] = []
+    gap = ""
     for (start, title, labelled), (end, _, _) in zip(starts, [*starts[1:], (len(text), "", False)], strict=True):
         raw = text[start:end]
         if body := raw.rstrip().lstrip("\r\n"):

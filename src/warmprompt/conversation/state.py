@@ -232,17 +232,14 @@ class _Reader:
         return Head(first, Wording(**json.loads(self._texts[wording])), explains_notes, among_messages)
 
     def _step(self, row: Sequence[Any]) -> Step:
-        count, frame, flags, signatures, note, note_tokens, cut, handles, tokens, tools = [*row, *[0] * 10][:10]
+        padded: list[Any] = [*row, *[0] * 10]
+        count, frame, flags, signatures, note, note_tokens, cut, handles, tokens, tools = padded[:10]
         receipt = Receipt(
             bool(flags & 2), bool(flags & 1), tuple(signatures or ()), tuple(handles or ()), tokens, bool(flags & 4)
         )
-        changes = (
-            tuple(
-                Change(self._texts[kind], self._fact(style, text), tuple(Hunk(*hunk) for hunk in hunks))
-                for kind, style, text, *hunks in note
-            )
-            if note
-            else ()
+        changes = tuple(
+            Change(self._texts[kind], self._fact(style, text), tuple(Hunk(*hunk) for hunk in hunks))
+            for kind, style, text, *hunks in note or ()
         )
         change = ToolChange(*(tuple(self._texts[index] for index in group) for group in tools)) if tools else None
         return Step(

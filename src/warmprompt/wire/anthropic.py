@@ -151,12 +151,11 @@ class Anthropic(Wire):
         return [self.message("system", parts + [{"type": "tool_addition", "tool": tool} for tool in restored + added])]
 
     def usage(self, usage: Mapping[str, Any]) -> Usage | None:
-        counts = [
-            count(usage, key) for key in ("cache_read_input_tokens", "cache_creation_input_tokens", "input_tokens")
-        ]
-        if counts == [None] * 3:
-            return None
-        return Usage(*counts, count(usage, "cache_creation", "ephemeral_1h_input_tokens"))
+        read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+        found = Usage(
+            read, written, count(usage, "input_tokens"), count(usage, "cache_creation", "ephemeral_1h_input_tokens")
+        )
+        return None if found == Usage() else found
 
     def raw_usage(self, response: Any) -> Any:
         return field(field(response, "message") or response, "usage")
