@@ -49,6 +49,7 @@ class Profile:
     window: int = 128_000
     tokenizer: str = "default"  #: The family for the token estimator.
     system_notes: bool = False  #: The model honours a system message in mid-conversation.
+    notes_first: bool = False  #: A note goes before the user's words, since a small model answers what it read last.
     binds_thinking: bool = False  #: A thinking block is refused under any prefix but its own.
     latest_up_to: int = 0  #: With `auto` delivery, a turn section of up to this many tokens travels as `latest`.
     allowed_tools: bool = False  #: Tools can be withdrawn, and on Responses added, without changing the prefix.
@@ -130,7 +131,7 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
 
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
 _UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "bedrock": {"binds_thinking": True}}
-_SELF_HOSTED: _Facts = {"read_price": 0.0, "latest_up_to": 0}
+_SELF_HOSTED: _Facts = {"read_price": 0.0, "latest_up_to": 200, "notes_first": True}
 #: A gateway may move later system messages to the top, and passes on only the common fields.
 _GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
 _CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
