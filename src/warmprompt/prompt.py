@@ -57,6 +57,10 @@ class Prompt:
     def sections(self) -> tuple[Section, ...]:
         return self._recipe.sections
 
+    @property
+    def precedence(self) -> Precedence | None:
+        return self._recipe.precedence
+
     def with_sections(self, *sections: Section) -> Prompt:
         """A copy with these sections too. One that has the name of an existing section replaces it."""
         return self._of(self._recipe.with_sections(_checked(sections)))

@@ -29,13 +29,13 @@ def test_it_works_with_no_context_and_no_files(root):
 def test_override_and_coordinator_replace_everything(root, winner):
     prompt = coding_agent(root, proactive=True, **sources_from(winner))
     assert names(prompt) == [winner]
-    assert prompt._recipe.precedence == Precedence(winner, ("default", *list(sources_from(winner))[1:]))
+    assert prompt.precedence == Precedence(winner, ("default", *list(sources_from(winner))[1:]))
 
 
 def test_an_agents_prompt_keeps_only_the_safeguards_and_the_append_prompt(root):
     prompt = coding_agent(root, **sources_from("agent"))
     assert names(prompt) == ["agent", "permission_mode", "deny_rules", "append"]
-    assert prompt._recipe.precedence == Precedence("agent", ("default", "custom"))
+    assert prompt.precedence == Precedence("agent", ("default", "custom"))
 
 
 def test_a_proactive_agent_custom_and_append_follow_the_default(root):

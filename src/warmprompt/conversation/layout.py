@@ -37,7 +37,7 @@ class SectionLayout:
     share: float  #: Of all sections' tokens.
     offset: int | None  #: Tokens before it in the request, if it is in the head.
     reason: str | None
-    #: For a section that can change: the most that a change bills anew, and what it would under two zones.
+    #: For a section that can change: the most that a change bills anew, and what two zones would, besides the whole history.
     change_tokens: int | None = None
     change_tokens_two_zones: int | None = None
 
@@ -114,7 +114,6 @@ def _sections(draft: Draft, recipe: Recipe) -> tuple[SectionLayout, ...]:
         each.section.name: [fact for fact in current.facts if fact.section == each.section.name] for each in placed
     }
     tokens = {name: sum(count(fact.text) for fact in mine) for name, mine in facts.items()}
-    history = draft.chain.tokens() - draft.chain.tokens(max(draft.landmarks.zone_ends.values(), default=-1))
     dynamic = sum(tokens[each.section.name] for each in placed if each.zone > 1)
     offsets, latest = _offsets(draft), {change.fact.section for change in draft.telling.latest}
     trimmed = {name.partition(":")[0] for name in current.allowances}
@@ -139,9 +138,7 @@ def _sections(draft: Draft, recipe: Recipe) -> tuple[SectionLayout, ...]:
             return row
         note = max(count(Change("replaced", fact).shown(wording)) for fact in facts[name])
         here = draft.chain.tokens() - offsets.get(name, 0) if delivery == "rewrite" else note
-        return replace(
-            row, change_tokens=here, change_tokens_two_zones=(dynamic if zone > 1 else sum(tokens.values())) + history
-        )
+        return replace(row, change_tokens=here, change_tokens_two_zones=(dynamic if zone > 1 else sum(tokens.values())))
 
     return tuple(described(*each) for each in placed)
 

@@ -1,0 +1,89 @@
+"""`warmprompt show`"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import pkgutil
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import PromptError
+from ..plain import Json
+from ..profiles import Api, Route
+from ..prompt import Prompt
+from ..report.layout import layout_view
+from ..report.terminal import console, printable
+from ..sources.agent import coding_agent
+
+_GREETING = "Hello."
+
+
+def show(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The repository.")] = Path(),
+    prompt: Annotated[
+        str | None, typer.Option(metavar="MODULE:NAME", help="Your own Prompt, or a function that returns one.")
+    ] = None,
+    model: Annotated[str, typer.Option(metavar="M", help="The model to lay the request out for.")] = "claude-opus-5-5",
+    route: Annotated[Route, typer.Option(help="Who serves the model.")] = "direct",
+    touch: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Act as if the agent had opened this file of DIR.")
+    ] = None,
+    text: Annotated[bool, typer.Option("--text", help="Print the prompt's text.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the layout and the request as JSON.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if there is an error to mend.")] = False,
+) -> None:
+    """Show a prompt's zones, sections, tokens, breakpoints and instruction files."""
+    api: Api = "anthropic" if "claude" in model.lower() else "openai-chat"
+    chat = (_imported(prompt, folder) if prompt else coding_agent(folder, model=model)).start(api=api, route=route)
+    chat.touch(*touch or ())
+    limit = {"max_tokens": 1024} if api == "anthropic" else {}
+    try:
+        request = asyncio.run(
+            chat.aprepare({"model": model, **limit, "messages": [{"role": "user", "content": _GREETING}]})
+        )
+    except Exception as error:
+        if not prompt:
+            raise
+        raise PromptError(" ".join([f"{prompt} failed with {error!r}.", *getattr(error, "__notes__", ())])) from error
+    layout = chat.layout()
+    if as_json:
+        print(
+            json.dumps(
+                {**asdict(layout), "events": [event._asdict() for event in layout.events], "request": request}, indent=2
+            )
+        )
+    elif text:
+        print(printable(_text_of(request)))
+    else:
+        out = console()
+        for part in layout_view(layout):
+            out.print(part)
+    if check and any(problem.severity == "error" for problem in layout.problems):
+        raise typer.Exit(1)
+
+
+def _imported(name: str, folder: Path) -> Prompt:
+    if ":" not in name:
+        raise PromptError(f"--prompt {name} needs the form MODULE:NAME, such as agent.prompts:PROMPT.")
+    sys.path[:0] = [str(folder.resolve()), str(Path.cwd())]
+    try:
+        found = pkgutil.resolve_name(name)
+        found = found() if callable(found) else found
+    except Exception as error:  # the user's module can raise anything
+        raise PromptError(f"--prompt {name} cannot be loaded: {error!r}.") from error
+    if not isinstance(found, Prompt):
+        raise PromptError(f"--prompt {name} is a {type(found).__name__}, not a Prompt.")
+    return found
+
+
+def _text_of(request: Json) -> str:
+    contents = [request.get("system", []), *(message["content"] for message in request["messages"])]
+    texts = [
+        text for each in contents for text in ([each] if isinstance(each, str) else [part["text"] for part in each])
+    ]
+    return "\n\n".join(text.removesuffix(_GREETING).strip("\n") for text in texts if text != _GREETING)
