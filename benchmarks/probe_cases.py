@@ -109,11 +109,13 @@ def _line_changes(rng: random.Random, first: Turn) -> list[tuple]:
     owners = {module: people.pop() for module in MODULES}
 
     def texts() -> dict[str, str | None]:
-        return {"owners": "\n".join(f"The {module} owner is {owner}." for module, owner in owners.items())}
+        return {
+            "owners": "\n".join(f"The owner of the {module} module is {owner}." for module, owner in owners.items())
+        }
 
     first.texts = texts()
     changes = []
     for module in rng.sample(MODULES, 3):
         old, owners[module] = owners[module], people.pop()
-        changes.append((texts(), "changed lines", f"Who is the {module} owner?", owners[module], old))
+        changes.append((texts(), "changed lines", f"Who is the owner of the {module} module?", owners[module], old))
     return changes
