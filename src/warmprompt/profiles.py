@@ -52,6 +52,7 @@ class Profile:
     notes_first: bool = False  #: A note goes before the user's words, since a small model answers what it read last.
     binds_thinking: bool = False  #: A thinking block is refused under any prefix but its own.
     latest_up_to: int = 0  #: With `auto` delivery, a turn section of up to this many tokens travels as `latest`.
+    holds_history: bool = True  #: The server keeps a Responses request unless `store` is false.
     allowed_tools: bool = False  #: Tools can be withdrawn, and on Responses added, without changing the prefix.
     inline_tools: bool = False  #: Opt-in: Anthropic's beta for tool changes in system messages.
     global_scope: bool = False  #: Opt-in: `scope: "global"` on zone 1, which is not a public feature.
@@ -131,7 +132,7 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
 
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
 _UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "bedrock": {"binds_thinking": True}}
-_SELF_HOSTED: _Facts = {"read_price": 0.0, "latest_up_to": 200, "notes_first": True}
+_SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "latest_up_to": 200, "notes_first": True}
 #: A gateway may move later system messages to the top, and passes on only the common fields.
 _GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
 _CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
@@ -161,6 +162,8 @@ def _listed(name: str, api: str, route: str) -> Profile:
             facts |= {"lifetimes": (FIVE_MINUTES,)}
     if api == "openai-chat" and facts.get("cache") == "exact":
         facts = facts | {"lifetimes": (THIRTY_MINUTES,)}
+    if api == "gemini":
+        facts = facts | {"system_notes": False, "allowed_tools": False}
     if api == "gemini" or (api == "openai-responses" and not is_openai):
         facts = facts | {"markers": False}
     return Profile(**facts)

@@ -70,6 +70,8 @@ def read(
     if not parts.messages and not parts.continues:
         raise RequestError("The request has no messages.")
     profile = options.profile(parts.model)
+    if not (profile.holds_history or parts.continues):
+        parts = replace(parts, held=False)
     if parts.continues and profile.cache == "exact":  # the markers that the server holds cannot be sent again
         profile = replace(profile, markers=False)
     orders = dict(memory.key_orders)

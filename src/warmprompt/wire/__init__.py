@@ -5,9 +5,18 @@ from __future__ import annotations
 from ..errors import PromptError
 from .anthropic import Anthropic
 from .base import Wire
+from .bedrock import Bedrock
 from .chat import Chat
+from .gemini import Gemini
+from .responses import Responses
 
-WIRES: dict[str, Wire] = {"anthropic": Anthropic(), "openai-chat": Chat()}
+WIRES: dict[str, Wire] = {
+    "anthropic": Anthropic(),
+    "openai-chat": Chat(),
+    "openai-responses": Responses(),
+    "bedrock": Bedrock(),
+    "gemini": Gemini(),
+}
 
 
 def wire_for(api: str) -> Wire:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -146,7 +145,7 @@ class Anthropic(Wire):
         removed, restored = (
             [{"type": "tool_reference", "name": n} for n in ns] for ns in (change.removed, change.restored)
         )
-        added = [{"type": "tool_definition", "definition": json.loads(tool)} for tool in change.added]
+        added = [{"type": "tool_definition", "definition": tool} for tool in change.definitions()]
         parts = [{"type": "tool_removal", "tool": tool} for tool in removed]
         return [self.message("system", parts + [{"type": "tool_addition", "tool": tool} for tool in restored + added])]
 

@@ -5,6 +5,7 @@ No method changes its arguments. Those that take a message get plain data, never
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,6 +50,9 @@ class ToolChange:
     removed: tuple[str, ...] = ()  #: Names.
     restored: tuple[str, ...] = ()  #: Names of tools that were declared before, and removed.
 
+    def definitions(self) -> list[Json]:
+        return [json.loads(text) for text in self.added]
+
 
 class Wire(ABC):
     content_key: ClassVar[str] = "content"
@@ -72,10 +76,7 @@ class Wire(ABC):
 
     def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
         """The model, and the options that stand before the tools, the system prompt and the messages."""
-        first, second, third = (
-            Block("settings", "settings", compact({key: request[key] for key in keys if given(request.get(key))}))
-            for keys in self.settings_keys
-        )
+        first, second, third = (settings_block({key: request.get(key) for key in keys}) for keys in self.settings_keys)
         return Block("settings", "model", model), first, second, third
 
     def plain_text(self, part: Json) -> str | None:
@@ -199,6 +200,10 @@ class Wire(ABC):
 def given(value: object) -> bool:
     """False for None and for the SDKs' own marks of an omitted argument."""
     return value is not None and type(value).__name__ not in ("Omit", "NotGiven")
+
+
+def settings_block(options: Mapping[str, Any]) -> Block:
+    return Block("settings", "settings", compact({key: value for key, value in options.items() if given(value)}))
 
 
 def field(value: Any, *path: str) -> Any:

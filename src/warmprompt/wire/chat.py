@@ -42,12 +42,12 @@ class Chat(Wire):
                 "Chat Completions has no 'system' field: make it the first message, or use api='anthropic'."
             )
         messages = listed(request, "messages", required=True)
-        opening = _opening(messages)
-        system = [part for message in opening for part in self._system_parts(message)]
+        first = opening(messages)
+        system = [part for message in first for part in self._system_parts(message)]
         implicit = "30m" if field(request, "prompt_cache_options", "mode") != "explicit" else None
         claude = "claude" in model_of(request).lower()
         automatic = (ttl_of(request) or ttl_of(request.get("extra_body") or {})) if claude else implicit
-        return Parts(model_of(request), listed(request, "tools"), system, messages[len(opening) :], automatic)
+        return Parts(model_of(request), listed(request, "tools"), system, messages[len(first) :], automatic)
 
     def _system_parts(self, message: Any) -> list[Json]:
         parts = self.parts(dict(message))
@@ -129,7 +129,7 @@ class Chat(Wire):
     ) -> Json:
         prepared = dict(request)
         if system:
-            own = next(iter(_opening(request["messages"])), {"role": "system"})
+            own = next(iter(opening(request["messages"])), {"role": "system"})
             head = self.with_parts(without(dict(own), "cache_control"), system)
             messages = [head if profile.markers else _as_string(head), *messages]
         if tools:
@@ -153,8 +153,7 @@ class Chat(Wire):
         return profile.allowed_tools and not change.added
 
     def restricted(self, prepared: Json, allowed: Sequence[Json]) -> Json:
-        mode = prepared.get("tool_choice") or "auto"
-        if mode not in ("auto", "required"):  # none, a named tool or the caller's own list is narrower already
+        if (mode := choice_mode(prepared)) is None:
             return prepared
         tools = [{"type": tool["type"], tool["type"]: {"name": tool[tool["type"]]["name"]}} for tool in allowed]
         return prepared | {"tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}}
@@ -189,6 +188,17 @@ def marker(ttl: str) -> Json:
     return {"prompt_cache_breakpoint": {"mode": "explicit"} | ({} if ttl == "30m" else {"ttl": ttl})}
 
 
+def marker_ttl(part: Json) -> str | None:
+    explicit = part.get("prompt_cache_breakpoint")
+    return (explicit.get("ttl") or "30m") if explicit else ttl_of(part)
+
+
+def choice_mode(prepared: Json) -> str | None:
+    """The mode for an allow-list. None where `none`, a named tool or the caller's own list is narrower already."""
+    mode = prepared.get("tool_choice") or "auto"
+    return mode if mode in ("auto", "required") else None
+
+
 def in_explicit_mode(prepared: Json) -> Json:
     """Only our markers write, unless the caller chose a mode, or the older option that cannot be sent beside one."""
     if given(prepared.get("prompt_cache_retention")):
@@ -196,7 +206,7 @@ def in_explicit_mode(prepared: Json) -> Json:
     return prepared | {"prompt_cache_options": {"mode": "explicit", **(prepared.get("prompt_cache_options") or {})}}
 
 
-def _opening(messages: Sequence[Any]) -> list[Any]:
+def opening(messages: Sequence[Any]) -> list[Any]:
     return list(takewhile(lambda message: field(message, "role") in ("system", "developer"), messages))
 
 
@@ -208,8 +218,7 @@ def _as_string(message: Json) -> Json:
 
 
 def _block(role: Role, part: Json, index: int) -> Block:
-    explicit = part.get("prompt_cache_breakpoint")
-    kind, ttl = part["type"], (explicit.get("ttl") or "30m") if explicit else ttl_of(part)
+    kind, ttl = part["type"], marker_ttl(part)
     if kind == "text":
         return Block(role, "text", part["text"], index, bool(part["text"].strip()), ttl)
     text = compact(without(part, *_MARKERS))

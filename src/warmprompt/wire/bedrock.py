@@ -1,0 +1,192 @@
+"""Amazon Bedrock Converse, as boto3's keyword arguments.
+
+A `cachePoint` is a list element of its own. It is read as the marker of the element before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from ..cache.blocks import Block, Kind, Role
+from ..errors import RequestError
+from ..plain import Json, compact, digest
+from ..profiles import Profile
+from ..usage import Usage
+from .anthropic import NO_THINKING
+from .base import Parts, Reply, Wire, count, field, listed, model_of, settings_block, without
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_MEDIA = ("image", "document", "video", "audio")
+_POINT = "cachePoint"
+
+
+class Bedrock(Wire):
+    user_may_follow_system = False
+
+    def parse(self, request: Mapping[str, Any]) -> Parts:
+        model, tools = model_of(request, "modelId"), list[Any]()
+        for tool in listed(request.get("toolConfig") or {}, "tools"):
+            if _POINT not in tool:
+                tools.append(tool)
+            elif tools:
+                tools[-1] = {**tools[-1], **tool}  # so that it travels with its tool; `assemble` parts them again
+        return Parts(model, tools, listed(request, "system"), listed(request, "messages", required=True))
+
+    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
+        extra = request.get("additionalModelRequestFields")
+        options = {key: field(extra, key) for key in ("thinking", "output_config", "reasoningConfig")}
+        options |= {
+            "toolChoice": field(request, "toolConfig", "toolChoice"),
+            "outputConfig": request.get("outputConfig"),
+        }
+        return *super().settings(request, model)[:3], settings_block(options)
+
+    def role(self, message: Json) -> Role:
+        if message.get("role") not in _ROLES:
+            raise RequestError(f"its role is {message.get('role')!r}; use user or assistant")
+        return _ROLES[message["role"]]
+
+    def blocks(self, message: Json) -> list[Block]:
+        role, content, blocks = self.role(message), message["content"], list[Block]()
+        if isinstance(content, str):
+            raise RequestError("its content is text; Converse takes a list, such as [{'text': ...}]")
+        for index, part in enumerate(content):
+            if _POINT not in part:
+                blocks.append(_block(role, part, index))
+            elif blocks:
+                blocks[-1].ttl = _ttl(part)
+            else:  # nothing precedes it here, so it is moved back, unless that would empty the message
+                blocks.append(Block(role, "other", "", index, len(content) == 1, _ttl(part)))
+        return blocks
+
+    def tool_block(self, tool: Json) -> Block:
+        name = (tool.get("systemTool") or tool["toolSpec"])["name"]
+        return Block("tools", "tool", compact(without(tool, _POINT)), 0, True, _ttl(tool), name)
+
+    def marker_of(self, part: Json) -> str | None:
+        return _ttl(part)
+
+    def is_marker(self, part: Json) -> bool:
+        return _POINT in part
+
+    def repaired(self, message: Json) -> tuple[Json, str | None]:
+        content = message["content"]
+        if isinstance(content, str) or len(content) < 2:
+            return message, None
+        groups = _with_their_points(content)
+        kept = [part for part in content if "text" not in part or part["text"].strip()]
+        if len(kept) < len(content) and any(_POINT not in part for part in kept):
+            groups, fault = _with_their_points(kept), "has an empty text block"
+        else:
+            fault = "has content before its tool results"
+        if message["role"] == "user":
+            groups.sort(key=lambda group: "toolResult" not in group[0])
+        ordered = [part for group in groups for part in group]
+        return (message, None) if ordered == content else (self.with_parts(message, ordered), fault)
+
+    def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
+        for before, message in pairwise(messages):
+            if before["role"] == message["role"] != "system":
+                yield f"two {message['role']} messages follow each other, but roles must alternate; join them"
+
+    def text(self, text: str) -> Json:
+        return {"text": text}
+
+    def without_thinking(self, message: Json) -> Json:
+        parts = [part for part in message["content"] if "reasoningContent" not in part]
+        has_content = any(_POINT not in part for part in parts)
+        return self.with_parts(message, parts if has_content else [self.text(NO_THINKING), *parts])
+
+    def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
+        parts, index = list[Json](), 0
+        for group in _with_their_points(message["content"]):
+            if index not in marks:
+                parts += group[:2]
+            else:
+                parts += [part for part in group if _POINT not in part]
+                parts += [_point(ttl)] if (ttl := marks[index]) else []
+            index += len(group)
+        return self.with_parts(message, parts)
+
+    def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
+        return without(tool, _POINT) | (_point(ttl) if ttl else {})
+
+    def assemble(
+        self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
+    ) -> Json:
+        prepared = without(request, "system") | {"messages": messages}
+        if tools:
+            apart = [[without(tool, _POINT), {_POINT: tool[_POINT]}] if _POINT in tool else [tool] for tool in tools]
+            prepared["toolConfig"] = {**request["toolConfig"], "tools": [each for pair in apart for each in pair]}
+        if system:
+            prepared["system"] = system
+        return prepared
+
+    def ping(self, prepared: Json, profile: Profile) -> Json | None:
+        # A thinking budget forbids a tiny limit, and a changed one loses the cache.
+        if field(prepared, "additionalModelRequestFields", "thinking", "type") == "enabled":
+            return None
+        return prepared | {"inferenceConfig": {**(prepared.get("inferenceConfig") or {}), "maxTokens": 1}}
+
+    def usage(self, usage: Mapping[str, Any]) -> Usage | None:
+        details = usage.get("cacheDetails")
+        long = sum(count(each, "inputTokens") or 0 for each in details if each.get("ttl") == "1h") if details else None
+        read, written = count(usage, "cacheReadInputTokens"), count(usage, "cacheWriteInputTokens")
+        found = Usage(read, written, count(usage, "inputTokens"), long)
+        return None if found == Usage() else found
+
+    def raw_usage(self, response: Any) -> Any:
+        return field(field(response, "metadata") or response, "usage")  # a stream's last event, or a response
+
+    def reply(self, response: Any) -> Reply:
+        content = field(response, "output", "message", "content") or ()
+        signatures = tuple(_signature(part["reasoningContent"]) for part in content if "reasoningContent" in part)
+        return Reply(super().reply(response).usage, field(response, "ResponseMetadata", "RequestId"), signatures)
+
+
+def _point(ttl: str) -> Json:
+    return {_POINT: {"type": "default"} | ({} if ttl == "5m" else {"ttl": ttl})}
+
+
+def _ttl(part: Json) -> str | None:
+    return (part[_POINT].get("ttl") or "5m") if _POINT in part else None
+
+
+def _with_their_points(parts: Sequence[Json]) -> list[list[Json]]:
+    groups: list[list[Json]] = []
+    for part in parts:
+        if _POINT in part and groups:
+            groups[-1].append(part)
+        else:
+            groups.append([part])
+    return groups
+
+
+def _signature(reasoning: Json) -> str:
+    redacted = reasoning.get("redactedContent")
+    return compact(redacted) if redacted else field(reasoning, "reasoningText", "signature") or ""
+
+
+def _block(role: Role, part: Json, index: int) -> Block:
+    if "text" in part:
+        return Block(role, "text", part["text"], index, bool(part["text"].strip()))
+    if call := part.get("toolUse"):
+        kind: Kind = "other" if call.get("type") == "server_tool_use" else "call"
+        text = f"{call['name']} {compact(call['input'])}"
+        return Block(role, kind, text, index, True, ref=call["toolUseId"])
+    if result := part.get("toolResult"):
+        inner = [_block(role, each, 0) for each in result["content"]]
+        text = "error: " * (result.get("status") == "error") + "\n".join(block.text for block in inner)
+        markable = not inner or inner[-1].kind != "media" or inner[-1].markable
+        return Block(role, "result", text, index, markable, None, result["toolUseId"], sum(b.media for b in inner))
+    if reasoning := part.get("reasoningContent"):
+        return Block(
+            role, "thinking", field(reasoning, "reasoningText", "text") or "", index, ref=_signature(reasoning)
+        )
+    if medium := next((key for key in _MEDIA if key in part), None):
+        # A point right after any document but a PDF can be refused.
+        markable = medium != "document" or part[medium].get("format") == "pdf"
+        return Block(role, "media", f"[{medium} {digest(compact(part))}]", index, markable, media=1)
+    return Block(role, "other", compact(part.get("json", part)), index, "guardContent" not in part)

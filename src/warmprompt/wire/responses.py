@@ -1,0 +1,213 @@
+"""OpenAI Responses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..cache.blocks import Block, Kind, Role
+from ..errors import RequestError
+from ..plain import Json, compact, digest
+from ..profiles import Profile
+from ..usage import Usage
+from .anthropic import NO_THINKING
+from .base import Parts, Reply, ToolChange, Wire, count, field, given, inclusive_usage, listed, model_of, without
+from .chat import choice_mode, in_explicit_mode, marker, marker_ttl, opening
+
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+_MEDIA = ("input_image", "input_file", "input_audio", "input_video", "computer_screenshot")
+#: Calls that the application answers, each with an item of the same type and `_output`.
+_CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+_OUTPUTS_WITH_PARTS = ("function_call_output", "custom_tool_call_output")
+_DIRECTIVES = ("configuration_update", "compaction_trigger", "reasoning_deadline", "current_time_reminder")
+#: Fields that clients keep or drop as they like, and that the model does not read.
+_BOOKKEEPING = ("id", "status")
+
+
+class Responses(Wire):
+    settings_keys = (("prompt_cache_key", "parallel_tool_calls", "text", "reasoning", "service_tier"), (), ())
+
+    def parse(self, request: Mapping[str, Any]) -> Parts:
+        for key in ("system", "messages"):
+            if given(request.get(key)):
+                raise RequestError(f"Responses takes 'instructions' and 'input', not {key!r}. Is it for another api?")
+        conversation, instructions, items = _conversation(request), request.get("instructions"), request.get("input")
+        continues = conversation or request.get("previous_response_id") or None
+        if isinstance(items, str):
+            items = [{"role": "user", "content": items}]
+        else:
+            items = listed(request, "input", required=not (continues or request.get("prompt")))
+        held = bool(conversation) or request.get("store") is not False
+        if given(instructions) and not isinstance(instructions, str):
+            raise RequestError(f"The request's 'instructions' must be text, not {type(instructions).__name__}.")
+        system = [self.text(instructions)] if isinstance(instructions, str) else []
+        # A continuation repeats the instructions but not the messages, so only one of the two can be the prompt.
+        first = [] if continues or (held and instructions) else opening(items)
+        first = first[: next((at for at, item in enumerate(first) if _type(item) != "message"), None)]
+        system += [part for item in first for part in self.parts(dict(item))]
+        options = request.get("prompt_cache_options")
+        automatic = None if field(options, "mode") == "explicit" else field(options, "ttl") or "30m"
+        tools = listed(request, "tools")
+        return Parts(
+            model_of(request), tools, system, items[len(first) :], automatic, held, continues, bool(conversation)
+        )
+
+    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
+        return super().settings({**request, "reasoning": field(request, "reasoning", "effort")}, model)  # not `summary`
+
+    def role(self, message: Json) -> Role:
+        kind = _type(message)
+        if kind == "message" or message.get("role"):
+            if message.get("role") not in _ROLES:
+                raise RequestError(f"its role is {message.get('role')!r}; use one of {', '.join(_ROLES)}")
+            return _ROLES[message["role"]]
+        if kind in _DIRECTIVES:
+            return "system"
+        from_server = kind == "program_output" or message.get("execution") == "server"
+        is_answer = kind.endswith("_output") or kind == "mcp_approval_response"
+        return "user" if is_answer and not from_server else "assistant"
+
+    def blocks(self, message: Json) -> list[Block]:
+        role, kind, ref = self.role(message), _type(message), message.get("call_id") or ""
+        if kind == "message":
+            content = message["content"]
+            if isinstance(content, str):
+                return [Block(role, "text", content, 0, role != "assistant" and bool(content.strip()))]
+            return [_block(role, part, index) for index, part in enumerate(content)]
+        if kind == "reasoning":
+            summary = "\n".join(part["text"] for part in message.get("content") or message.get("summary") or ())
+            return [Block(role, "thinking", summary, ref=_signature(message))]
+        if kind == "function_call":
+            return [Block(role, "call", f"{message['name']} {message['arguments']}", ref=ref)]
+        if kind in _OUTPUTS_WITH_PARTS:
+            inner = [_block(role, part, 0) for part in self.parts({"content": message["output"]})]
+            text, media = "\n".join(block.text for block in inner), sum(block.media for block in inner)
+            ttl = next((block.ttl for block in inner if block.ttl), None)
+            return [Block(role, "result", text, 0, bool(inner) and inner[-1].markable, ttl, ref, media)]
+        text = compact(message if kind == "item_reference" else without(message, *_BOOKKEEPING))
+        if kind == "computer_call_output":
+            return [Block(role, "result", f"[{kind} {digest(text)}]", ref=ref, media=1)]
+        if kind == "image_generation_call":
+            return [Block(role, "media", f"[{kind} {digest(text)}]", media=1)]
+        if kind == "compaction":
+            return [Block(role, "compaction", text)]
+        what: Kind = "call" if kind in _CALLS else "result" if role == "user" else "other"
+        return [
+            Block(role, what, text, ref=ref or (message.get("id", "") if kind == "local_shell_call_output" else ""))
+        ]
+
+    def tool_block(self, tool: Json) -> Block:
+        name = tool.get("name") or tool.get("server_label") or tool["type"]
+        return Block("tools", "deferred" if tool.get("defer_loading") else "tool", compact(tool), ref=name)
+
+    def text(self, text: str) -> Json:
+        return {"type": "input_text", "text": text}
+
+    def message(self, role: Role, parts: Sequence[Json]) -> Json:
+        return {"role": "developer" if role == "system" else role, "content": list(parts)}
+
+    def takes_text(self, message: Json, profile: Profile) -> bool:
+        return message.get("role") == "user" and _type(message) == "message"
+
+    def without_thinking(self, message: Json) -> Json:
+        return {"type": "message", "role": "assistant", "content": NO_THINKING}
+
+    def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
+        if _type(message) in _OUTPUTS_WITH_PARTS:
+            parts = [without(part, *_MARKERS) for part in self.parts({"content": message["output"]})]
+            return {**message, "output": _marked(parts, {len(parts) - 1: marks[0]})}
+        return self.with_parts(message, _marked(self.parts(message), marks))
+
+    def holds_head(self, parts: Parts, profile: Profile) -> bool:
+        return _needs_message(parts.system, profile) and not parts.continues
+
+    def assemble(
+        self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
+    ) -> Json:
+        prepared = without(request, "instructions")
+        if not profile.holds_history:  # llama-server tells an assistant's item by its type
+            messages = [{"type": "message"} | item if item.get("role") == "assistant" else item for item in messages]
+        continues = _conversation(request) or request.get("previous_response_id")
+        if system and not continues and _needs_message(system, profile):
+            messages = [self.message("system", system), *messages]
+        elif system:
+            prepared["instructions"] = "\n\n".join(part["text"] for part in system)
+        if tools:
+            prepared["tools"] = tools
+        if profile.markers and profile.cache == "exact":
+            prepared = in_explicit_mode(prepared)
+        return prepared | {"input": messages} if messages else prepared
+
+    def ping(self, prepared: Json, profile: Profile) -> Json | None:
+        if profile.cache != "exact" or _conversation(prepared):  # a conversation would keep the ping's input
+            return None
+        options = {**(prepared.get("prompt_cache_options") or {}), "prewarm": True}
+        bare = without(prepared, "stream", "stream_options", "background", "background_options")
+        return None if given(prepared.get("prompt_cache_retention")) else bare | {"prompt_cache_options": options}
+
+    def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
+        return profile.allowed_tools and (profile.cache == "exact" or not change.added)
+
+    def tool_messages(self, change: ToolChange) -> list[Json]:
+        return [{"type": "additional_tools", "role": "developer", "tools": change.definitions()}]
+
+    def restricted(self, prepared: Json, allowed: Sequence[Json]) -> Json:
+        if (mode := choice_mode(prepared)) is None:
+            return prepared
+        tools = [{key: tool[key] for key in ("type", "name", "server_label") if key in tool} for tool in allowed]
+        return prepared | {"tool_choice": {"type": "allowed_tools", "mode": mode, "tools": tools}}
+
+    def usage(self, usage: Mapping[str, Any]) -> Usage | None:
+        details = usage.get("input_tokens_details")
+        return inclusive_usage(
+            count(usage, "input_tokens"),
+            count(details, "cached_tokens"),
+            count(details, "cache_write_tokens"),
+            count(details, "cache_write_tokens_details", "ttl_12h_tokens"),
+        )
+
+    def raw_usage(self, response: Any) -> Any:
+        return field(field(response, "response") or response, "usage")
+
+    def reply(self, response: Any) -> Reply:
+        response = field(response, "response") or response  # a stream's event
+        base, output = super().reply(response), field(response, "output") or ()
+        signatures = tuple(_signature(item) for item in output if _type(item) == "reasoning")
+        return Reply(base.usage, base.id, signatures, any(_type(item) == "compaction" for item in output))
+
+
+def _type(item: Any) -> str:
+    return str(
+        field(item, "type") or ("item_reference" if field(item, "id") and not field(item, "role") else "message")
+    )
+
+
+def _conversation(request: Mapping[str, Any]) -> str | None:
+    conversation = request.get("conversation")
+    return conversation if isinstance(conversation, str) else field(conversation, "id")
+
+
+def _signature(item: Any) -> str:
+    return str(field(item, "signature") or field(item, "id") or field(item, "encrypted_content") or "")
+
+
+def _needs_message(system: Sequence[Json], profile: Profile) -> bool:
+    """`instructions` is bare text, with no place for a marker."""
+    return profile.markers or any(set(part) != {"type", "text"} for part in system)
+
+
+def _marked(parts: list[Json], marks: Mapping[int, str | None]) -> list[Json]:
+    for index, ttl in marks.items():
+        parts[index] = without(parts[index], *_MARKERS) | (marker(ttl) if ttl else {})
+    return parts
+
+
+def _block(role: Role, part: Json, index: int) -> Block:
+    kind, ttl = part["type"], marker_ttl(part)
+    if kind in ("input_text", "output_text", "text"):
+        return Block(role, "text", part["text"], index, role != "assistant" and bool(part["text"].strip()), ttl)
+    text = compact(without(part, *_MARKERS))
+    if kind in _MEDIA:
+        return Block(role, "media", f"[{kind} {digest(text)}]", index, kind in _MEDIA[:3], ttl, media=1)
+    return Block(role, "other", text, index, False, ttl)
