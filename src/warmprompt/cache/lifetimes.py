@@ -6,9 +6,10 @@ from ..profiles import Lifetime, Profile
 
 _PING_AT = 0.9  # of the lifetime, which leaves room for a slow network
 _MOST_PINGS = 12
-_LONGEST_VIGIL = 4 * 3600
-#: Pauses have a heavy tail: one that has lasted n intervals ends in the next with a chance of about this over n.
-_RETURN_RATE = 0.5
+#: An assumption about users: of those who have been silent for five minutes, this share never comes back.
+_NEVER_RETURN = 1 / 3
+#: A ping's price is certain and its saving a guess, so it has to promise clearly more than it costs.
+_MARGIN = 1.25
 
 
 def choose_lifetimes(ttl: str, profile: Profile, *, has_paused: bool) -> tuple[Lifetime, Lifetime]:
@@ -32,8 +33,14 @@ def ping_delays(tokens: int, at_risk: int, lifetime: Lifetime, profile: Profile)
     price = tokens * profile.read_price
     saving = at_risk * (lifetime.write_price - profile.read_price)
     interval = lifetime.seconds * _PING_AT
-    return [
-        n * interval
-        for n in range(1, _MOST_PINGS + 1)
-        if saving * _RETURN_RATE / n > price and n * interval <= _LONGEST_VIGIL
-    ]
+    delays = []
+    for delay in (n * interval for n in range(1, _MOST_PINGS + 1)):
+        if saving * (1 - _still_silent(delay + interval) / _still_silent(delay)) <= price * _MARGIN:
+            break
+        delays.append(delay)
+    return delays
+
+
+def _still_silent(seconds: float) -> float:
+    """Pauses have a heavy tail: of those who do come back, half as many are away for twice as long."""
+    return _NEVER_RETURN + (1 - _NEVER_RETURN) * 300 / seconds

@@ -37,7 +37,7 @@ class SectionLayout:
     share: float  #: Of all sections' tokens.
     offset: int | None  #: Tokens before it in the request, if it is in the head.
     reason: str | None
-    #: For a section that can change: the most that a change bills anew, and what two zones would, besides the whole history.
+    #: For a section that can change: the most that a change bills anew, and what two zones add to the history.
     change_tokens: int | None = None
     change_tokens_two_zones: int | None = None
 

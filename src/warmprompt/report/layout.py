@@ -47,7 +47,7 @@ def layout_view(layout: Layout) -> Iterator[RenderableType]:
         "Declared scopes", f"{layout.declared_sections:.0%} of sections, {layout.declared_tokens:.0%} of tokens"
     )
     yield from _files(layout)
-    yield from _part("Problems", *([_problem(problem) for problem in layout.problems] or ["none"]))
+    yield from _part("Problems" if layout.problems else "No problems", *map(_problem, layout.problems))
 
 
 def _part(title: str, *body: RenderableType) -> Iterator[RenderableType]:
