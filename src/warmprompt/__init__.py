@@ -15,6 +15,8 @@ from .usage import Usage
 from .wording import Wording
 
 if TYPE_CHECKING:
+    from .clients.stores import MemoryStore, RedisStore
+    from .clients.wrap import conversation_of, unwrap, wrap
     from .sources.agent import coding_agent, sub_agent
 
 __all__ = [
@@ -22,10 +24,12 @@ __all__ = [
     "Forecast",
     "Layout",
     "LogError",
+    "MemoryStore",
     "Ping",
     "Profile",
     "Prompt",
     "PromptError",
+    "RedisStore",
     "RequestError",
     "RequestLog",
     "Section",
@@ -35,11 +39,22 @@ __all__ = [
     "WarmpromptError",
     "Wording",
     "coding_agent",
+    "conversation_of",
     "sub_agent",
+    "unwrap",
+    "wrap",
 ]
 
 #: These need third-party packages, so they load on first use.
-_LAZY = {"coding_agent": ".sources.agent", "sub_agent": ".sources.agent"}
+_LAZY = {
+    "coding_agent": ".sources.agent",
+    "sub_agent": ".sources.agent",
+    "MemoryStore": ".clients.stores",
+    "RedisStore": ".clients.stores",
+    "conversation_of": ".clients.wrap",
+    "unwrap": ".clients.wrap",
+    "wrap": ".clients.wrap",
+}
 
 if not TYPE_CHECKING:
 

@@ -21,14 +21,14 @@ from ..wire import wire_for
 from ..wire.base import Reply
 from .accounts import charge_sections, forecast_of, log_record, miss_of
 from .draft import Draft, Drafter
-from .journal import Step, remembered
+from .journal import Line, Step, remembered
 from .layout import Layout, layout_of
 from .ledger import Forecast, Ledger, Totals
 from .memory import Memory, Scratch
 from .options import Options
 from .reading import read
 from .recipe import Recipe
-from .state import dump
+from .state import dump, load
 from .telling import Teller
 from .values import Evaluation, run_now
 
@@ -49,6 +49,7 @@ class Ping(NamedTuple):
 @dataclass
 class _Call:
     draft: Draft
+    memory: Memory  #: That it was committed to.
     usage: Usage | None = None
 
 
@@ -108,7 +109,7 @@ class Conversation:
         with self._lock:
             wanted = (call for call in reversed(self._calls) if request is None or call.draft.prepared is request)
             if call := next(wanted, None):
-                call.draft.line.steps[-1].receipt.note(reply)
+                self._line_of(call).steps[-1].receipt.note(reply)
                 self._settle(call, reply, response)
             elif self._memory.lines:  # a keep-alive, or a request from before the dump
                 if request is None:
@@ -179,6 +180,27 @@ class Conversation:
             }
         return Conversation(recipe, self._options, self.context if context is _SAME else context, self._log, memory)
 
+    def _rebind(self, recipe: Recipe, options: Options, context: Any, log: Callable[[Json], object] | None) -> None:
+        """Go on under another wrapped client's settings."""
+        self._recipe, self._options, self.context, self._log = recipe, options, context, log
+
+    def _refresh(self, state: Mapping[str, Any]) -> None:
+        """Take over what another worker dumped. Calls that are in flight here can still be recorded."""
+        _, memory = load(state)
+        with self._lock:
+            self._memory = memory
+
+    def _line_of(self, call: _Call) -> Line:
+        """The remembered line of a call. It is put back if another worker's dump came without it."""
+        own, memory = call.draft.line, self._memory
+        if call.memory is memory:
+            return own
+        for line in memory.lines:
+            if (line.digests, line.head, line.keys, line.steps) == (own.digests, own.head, own.keys, own.steps):
+                return line
+        memory.lines = remembered(memory.lines, own, None)
+        return own
+
     async def _draft(
         self, request: Mapping[str, Any], now: float | None, *, can_wait: bool, head_only: bool = False
     ) -> Draft:
@@ -205,7 +227,7 @@ class Conversation:
             self._scratch = draft.scratch
             # Only calls that still await their reply are kept beside the newest.
             self._calls = deque((call for call in self._calls if call.usage is None), _MOST_IN_FLIGHT)
-            self._calls.append(_Call(draft))
+            self._calls.append(_Call(draft, memory))
         for event in draft.events:
             if event not in known:
                 logger.log(logging.INFO if event.kind in ("rebuild", "delayed") else logging.WARNING, event.message)

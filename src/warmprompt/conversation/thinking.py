@@ -30,4 +30,6 @@ def _could_have_made(step: Step, index: int, signature: str, needs_record: bool)
     if not step.receipt.recorded:
         return not needs_record
     signatures = step.receipt.signatures
-    return not signatures or index != step.count or short_digest(signature) in signatures
+    if not signatures:  # where state is shared, the block may be from another worker's attempt
+        return not needs_record
+    return index != step.count or short_digest(signature) in signatures

@@ -1,0 +1,88 @@
+"""One request of an SDK, from its options to its result. Both SDKs describe a request in the same way."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..plain import Json
+from ..wire.base import field, given, without
+from .binding import Binding, Call
+from .keepalive import keep_warm
+from .replies import tap
+from .slot import logger
+
+#: The API of each path, and whether a call to it is a turn of the conversation.
+ENDPOINTS = {
+    "/v1/messages": ("anthropic", True),
+    "/v1/messages/count_tokens": ("anthropic", False),
+    "/chat/completions": ("openai-chat", True),
+    "/responses": ("openai-responses", True),
+    "/responses/input_tokens": ("openai-responses", False),
+}
+_BETAS = "anthropic-beta"
+_RAW_RESPONSE = "x-stainless-raw-response"
+
+
+@dataclass(frozen=True)
+class Exchange:
+    options: Any  #: What to send.
+    call: Call | None = None
+
+    @classmethod
+    async def begin(cls, binding: Binding, options: Any) -> Exchange:
+        endpoint = ENDPOINTS.get(options.url.partition("?")[0])
+        if endpoint is None or options.method.lower() != "post" or not isinstance(options.json_data, dict):
+            return cls(options)
+        api, commit = endpoint
+        merged = {**options.json_data, **(options.extra_json or {})}
+        body = {key: value for key, value in merged.items() if value is None or given(value)}
+        prepared, call = await binding.begin(api, body, commit=commit)
+        if not commit and "prompt_cache_options" not in body:  # the counting endpoint does not take it
+            prepared = without(prepared, "prompt_cache_options")
+        return cls(_carrying(options, prepared), call)
+
+    async def finish(self, result: Any, resend: Callable[[Any], Awaitable[Any]], *, streams: bool) -> None:
+        """Record `result`, which is a parsed reply, a stream or a raw response. `resend` sends other options."""
+        if (call := self.call) is None:
+            return
+
+        async def ping(request: Json) -> Any:
+            options = _carrying(self.options, request, max_retries=0, idempotency_key=None, post_parser=lambda x: x)
+            headers = options.headers if given(options.headers) else {}
+            options.headers = {name: value for name, value in headers.items() if name.lower() != _RAW_RESPONSE}
+            return await resend(options)
+
+        async def record(read: Callable[[], Any]) -> None:
+            try:
+                if (reply := read()) is not None and field(reply, "status") != "failed":
+                    await call.finish(reply)
+                    if call.binding.ping_budget:
+                        keep_warm(call, ping)
+            except Exception:  # the reply is paid for, and must reach the caller
+                logger.exception("A reply in conversation %r was not recorded.", call.slot.name)
+
+        response: Any = getattr(result, "http_response", None) or getattr(result, "response", None)
+        if not hasattr(response, "iter_bytes"):
+            await record(lambda: result)
+        elif response.is_closed and not streams:
+            await record(lambda: json.loads(response.content))
+        else:
+            tap(response, record, streams=streams)
+
+
+def _carrying(options: Any, prepared: Json, **changes: Any) -> Any:
+    """A copy of the SDK's options with this body. Betas that `prepare` asked for join those in the header."""
+    body = without(prepared, "extra_headers", "extra_body") | (prepared.get("extra_body") or {})
+    changes |= {"json_data": body, "extra_json": None}
+    if added := field(prepared, "extra_headers", _BETAS):
+        headers = dict(options.headers) if given(options.headers) else {}
+        own = [headers.pop(name) for name in list(headers) if name.lower() == _BETAS]
+        betas = [beta.strip() for text in (*own, added) if given(text) for beta in text.split(",")]
+        changes["headers"] = headers | {_BETAS: ",".join(dict.fromkeys(betas))}
+    changed = copy.copy(options)
+    vars(changed).update(changes)
+    return changed
