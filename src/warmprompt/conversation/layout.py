@@ -18,7 +18,7 @@ from .recipe import Recipe
 
 _FENCED = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)", re.MULTILINE | re.DOTALL)
 _CLOCK = re.compile(
-    r"\b(current (date and )?time|time is|time now|it is now|now|timestamp|(generated|updated) (at|on)|当前时间)\W"
+    r"\b(current (date and )?time|time is|time now|it is now|now|timestamp|generated|updated|当前时间)\W"
     r"[^\n`]{0,30}?(?<!\d)\d{1,2}:\d\d(?!\d)",
     re.IGNORECASE,
 )
@@ -52,6 +52,8 @@ class Breakpoint:
 
 @dataclass(frozen=True)
 class Layout:
+    """A prepared request in figures. Token counts are estimates, unless the prompt has a tokenizer."""
+
     model: str
     tokens: int  #: Of the whole request.
     sections: tuple[SectionLayout, ...]

@@ -1,0 +1,176 @@
+import json
+import os
+
+import pytest
+from support import OPUS, SONNET, Agent, flat, prose, quarter, tool
+
+from warmprompt import Prompt, RequestError, RequestLog, Section, Usage
+from warmprompt.cache.simulate import Cache, predicted_usage
+
+
+def usage(read, written, uncached=0):
+    counts = {"cache_read_input_tokens": read, "cache_creation_input_tokens": written, "input_tokens": uncached}
+    return {"usage": counts}
+
+
+def textbook(project=0):
+    sections = [
+        Section("identity", prose(3740), scope="global"),
+        Section("rules", prose(4978, project + 1), scope="project"),
+        Section("git", lambda: prose(213, 9), scope="turn"),
+        Section("todo", lambda agent: agent.todo, scope="turn"),
+    ]
+    return Prompt(sections, tokenizer=quarter)
+
+
+@pytest.mark.parametrize("model", [SONNET, OPUS, "gpt-5.6-sol"])
+@pytest.mark.parametrize("calls", [1, 100])
+def test_an_11_token_change_bills_at_most_60_tokens(model, calls):
+    def newly_billed(todo):
+        agent = Agent(prompt=textbook(), model=model)
+        agent.todo = prose(11, 1)
+        for _ in range(calls):
+            agent.turn()
+        agent.todo = todo
+        agent.turn()
+        return agent.chat.forecast().written + agent.chat.forecast().uncached
+
+    assert 11 <= newly_billed(prose(11, 2)) - newly_billed(prose(11, 1)) <= 60
+
+
+@pytest.mark.parametrize(("project", "shared"), [(0, 3740 + 4978), (1, 3740)])
+def test_another_conversation_reads_the_zones_that_it_shares(project, shared):
+    cache = Cache()
+    for agent in Agent(prompt=textbook()), Agent(prompt=textbook(project)):
+        agent.todo = f"todo of {len(cache.entries)}"
+        agent.send()
+        draft = agent.chat._last("test")
+        outcome = cache.serve(draft.chain, draft.marks, draft.reading.profile, now=1)
+    assert shared <= predicted_usage(draft.chain, outcome, draft.reading.profile).read <= shared + 150
+
+
+def test_reported_usage_makes_the_forecast_exact():
+    agent = Agent()
+    agent.send()
+    assert (agent.chat.forecast().read, agent.chat.forecast().cause) == (0, None)
+    assert agent.chat.record(usage(0, 2345, 3)) == Usage(0, 2345, 3)
+    agent.turn()
+    forecast = agent.chat.forecast()
+    assert forecast.read == 2345
+    assert forecast.base_tokens == pytest.approx(234.5 + forecast.written * 1.25)
+    assert forecast.dollars == pytest.approx(forecast.base_tokens * 3e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model": "claude-sonnet-4-5"}, "model_changed"),
+        ({"tools": [tool("new")]}, "tools_changed"),
+        ({"tool_choice": {"type": "any"}}, "settings_changed"),
+        ({"wait": 4000}, "expired"),
+        ({}, None),
+    ],
+)
+def test_the_forecast_says_why_a_request_will_miss(change, cause):
+    agent = Agent()
+    agent.send()
+    agent.turn(**change)
+    assert agent.chat.forecast().cause == cause
+    assert bool(agent.chat.forecast().explanation) == bool(cause)
+
+
+def test_a_short_prompt_is_said_to_be_under_the_minimum():
+    agent = Agent(prompt=Prompt("Be brief."))
+    agent.send()
+    agent.turn()
+    assert agent.chat.forecast().cause == "below_minimum"
+
+
+def test_totals_tell_our_misses_from_the_providers_and_survive_a_dump():
+    agent = Agent()
+    for change, reported in [({}, (0, 2000)), ({}, (2000, 10)), ({}, (0, 2020)), ({"tools": [tool("a")]}, (0, 2500))]:
+        agent.turn(**change)
+        agent.chat.record(usage(*reported))
+    agent.resume()
+    totals = agent.chat.totals()
+    assert (totals.calls, totals.usage.read, totals.usage.written) == (4, 2000, 6530)
+    assert totals.misses == {"provider": 1, "tools_changed": 1}
+    assert totals.dollars == pytest.approx(totals.base_tokens * 3e-6)
+
+
+def test_a_model_without_a_price_costs_base_tokens():
+    agent = Agent(model="who-knows")
+    agent.send()
+    assert agent.chat.record({"usage": {"prompt_tokens": 2000}}) == Usage(None, None, 2000)
+    assert (agent.chat.totals().base_tokens, agent.chat.totals().dollars) == (2000, None)
+    assert agent.chat.totals().misses == {}
+
+
+def test_chunks_of_one_stream_are_one_call():
+    agent = Agent()
+    agent.send()
+    agent.chat.record({"type": "message_start", "message": usage(0, 2000, 3)})
+    agent.chat.record({"type": "message_delta", "usage": {"input_tokens": 5, "cache_creation_input_tokens": None}})
+    assert (agent.chat.totals().calls, agent.chat.totals().usage) == (1, Usage(0, 2000, 5))
+
+
+def test_totals_know_each_sections_changes_and_advise_a_scope():
+    agent = Agent(Section("steady", lambda: "always the same"), Section("busy", lambda agent: f"at {agent.now}"))
+    for _ in range(6):
+        agent.turn()
+    totals = agent.chat.totals()
+    assert (totals.sections["busy"].changes, totals.sections["steady"].changes) == (5, 0)
+    assert totals.sections["busy"].base_tokens > totals.sections["busy"].tokens > 0
+    assert [advice.split()[1] for advice in totals.advice] == ["'steady'"]
+
+
+def test_the_log_is_private_and_holds_section_names_but_no_secrets(tmp_path):
+    agent = Agent(log=RequestLog(tmp_path / "log.jsonl", "chat-1"))
+    server = {"type": "url", "url": "https://example.com", "name": "x", "authorization_token": "secret"}
+    sent = agent.send(extra_headers={"x-api-key": "secret"}, api_key="secret", mcp_servers=[server])
+    agent.chat.record(usage(0, 2000))
+    line = (tmp_path / "log.jsonl").read_text()
+    record = json.loads(line)
+    assert "secret" not in line
+    assert (record["warmprompt_log"], record["conversation"]) == (1, "chat-1")
+    assert list(record["sections"]) == ["identity", "rules", "todo"]
+    assert flat(record["request"]) == flat(sent)
+    assert os.name == "nt" or (tmp_path / "log.jsonl").stat().st_mode & 0o777 == 0o600
+
+
+def long_agent(**options):
+    agent = Agent(model=OPUS, keepalive=True, **options)
+    agent.history[0]["content"] = prose(30_000)
+    return agent
+
+
+def test_keepalives_are_a_short_plan_of_legal_requests():
+    agent = long_agent()
+    sent = agent.send(stream=True)
+    pings = agent.chat.keepalives()
+    assert 1 <= len(pings) <= 12
+    assert [ping.due for ping in pings] == [1 + 270 * (n + 1) for n in range(len(pings))]
+    assert pings[0].request["max_tokens"] == 0
+    assert "stream" not in pings[0].request
+    assert flat(pings[0].request) == flat(sent)
+    agent.turn(wait=pings[-1].due + 200)
+    assert agent.chat.forecast().cause is None
+
+
+def test_no_keepalive_is_planned_unasked_or_where_it_cannot_pay_or_be_legal():
+    plain, short, thinker = Agent(), Agent(keepalive=True), long_agent()
+    plain.send()
+    short.send()
+    thinker.send(thinking={"type": "enabled", "budget_tokens": 2000})
+    assert plain.chat.keepalives() == short.chat.keepalives() == thinker.chat.keepalives() == []
+
+
+def test_prewarming_marks_the_head_and_not_its_dummy_turn():
+    agent = Agent()
+    warm = agent.chat.prewarm(agent.request())
+    assert warm["max_tokens"] == 0
+    assert [part for _, part, _ in flat(warm)[:-1]] == [part for _, part, _ in flat(agent.send())[:-1]]
+    assert flat(warm)[-2][2]
+    assert flat(warm)[-1][2] is None
+    with pytest.raises(RequestError, match="cannot be pre-warmed"):
+        Prompt("Short.").start(api="anthropic").prewarm(agent.request())

@@ -1,0 +1,79 @@
+"""The shape of the package: its layers, its public names and the examples in its manual."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from mocks import anthropic_client, openai_client
+
+import warmprompt
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "src" / "warmprompt"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = [
+    {"errors", "plain", "prices", "profiles", "section", "tokens", "usage", "wording"},
+    {"cache"},
+    {"wire"},
+    {"conversation"},
+    {"prompt"},
+    {"audit"},
+    {"clients", "report", "sections", "sources", "testing"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+
+
+def layer(module):
+    return next(index for index, names in enumerate(LAYERS) if module.split(".")[1] in names)
+
+
+def test_imports_point_down_the_layers():
+    upward = []
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+                imported = [f"{source}.{alias.name}" for alias in node.names]
+                upward += [f"{module} imports {name}" for name in imported if layer(name) > layer(module)]
+    assert upward == []
+
+
+def test_importing_loads_no_third_party_module():
+    code = "import sys; before = set(sys.modules); import warmprompt; print(*set(sys.modules) - before)"
+    loaded = {name.split(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()}
+    assert loaded - sys.stdlib_module_names == {"warmprompt"}
+
+
+def test_the_public_names_are_few_and_each_is_documented():
+    reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert len(warmprompt.__all__) <= 25
+    assert [name for name in warmprompt.__all__ if f"`{name}" not in reference] == []
+    assert [name for name in warmprompt.__all__ if getattr(warmprompt, name).__doc__.startswith(f"{name}(")] == []
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"client": anthropic_client([]), "openai_client": openai_client([]), "__name__": "example"}
+    for block in re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL):
+        exec(compile(block, page.name, "exec", dont_inherit=True), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_of_the_manual_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_todo_example_shows_a_small_cost_beside_a_large_one(tmp_path):
+    output = subprocess.check_output([sys.executable, ROOT / "examples" / "todo_change.py"], cwd=tmp_path, text=True)
+    ours, rebuilt = (int(number.replace(",", "")) for number in re.findall(r"([\d,]+)  with", output))
+    assert 0 < ours <= 60 < 10_000 < rebuilt
