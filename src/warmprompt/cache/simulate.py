@@ -61,17 +61,18 @@ class Cache:
         *,
         automatic: bool = False,
         ready: float | None = None,
+        scale: float = 1.0,
     ) -> Outcome:
         """Read and write as the provider would.
 
         `marks` are the breakpoints, or for a cache without markers the positions to remember. With `automatic`, any
-        stored prefix is found. New entries can be read from `ready` on.
+        stored prefix is found. New entries can be read from `ready` on. `scale` corrects the estimated lengths.
         """
         probed = _probes(chain, marks, profile, automatic)
         hit = next((at for at in self._stored(chain, probed) if self._usable(chain.keys[at], now)), -1)
         cause = self._why_no_more(chain, hit, now)
         ordered = sorted(marks)[-profile.max_markers :] if profile.cache == "exact" else sorted(marks)
-        storable = [at for at in ordered if chain.reaches(at, profile.minimum)]
+        storable = [at for at in ordered if chain.reaches(at, profile.minimum / scale)]
         if not storable:
             cause = "below_minimum" if marks else "no_breakpoint"
         # A longer lifetime on top of a short-lived hit was not paid for, so it is taken as not granted.
@@ -100,7 +101,19 @@ class Cache:
         if tokens > 0:
             self.entries[chain.keys[last]] = self.entries[chain.keys[last]]._replace(tokens=tokens)
         elif usage.read == 0:
-            del self.entries[chain.keys[last]]
+            for at in {last, *outcome.writes}:
+                self.entries.pop(chain.keys[at], None)
+
+    def branch(self, earlier: Chain, chain: Chain, at: int, extra: int = 0) -> None:
+        """A prefix cache that holds `earlier` also holds its beginning, through block `at` and `extra` tokens more."""
+        if (entry := self.entries.get(earlier.keys[-1])) and at >= 0:
+            scale = (entry.tokens or earlier.tokens()) / max(1, earlier.tokens())
+            self.entries[chain.keys[at]] = entry._replace(tokens=round((chain.tokens(at) + extra) * scale))
+
+    def trim(self, size: int) -> None:
+        """Forget the longest unused entries, once there are twice as many as `size`."""
+        if len(self.entries) > 2 * size:
+            self.entries = dict(list(self.entries.items())[-size:])
 
     def _stored(self, chain: Chain, positions: Iterable[int]) -> Iterator[int]:
         keys, entries = chain.keys, self.entries

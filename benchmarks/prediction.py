@@ -1,0 +1,70 @@
+"""How often the simulator predicts the read that a provider reported.
+
+    python -m benchmarks.prediction FOLDER [--errors]
+
+FOLDER holds `<provider>/*.jsonl`, one recorded sequence of exchanges a file. Its optional `index.jsonl` has a line for
+each, with `file` and `flags`; a flag says that the recording does not show all that the cache held. Each read is
+predicted before its own usage is seen. Every request but a file's first counts, if its read was reported.
+"""
+
+import json
+import sys
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from warmprompt.audit.auditor import Auditor, audit_logs
+from warmprompt.audit.readers import Exchange, read_log
+
+TARGET = 0.97
+NEAR = 128  # tokens: one step of an automatic cache
+
+
+def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, bool], Counter[str]]:
+    """Counts by provider, and by whether the sequence is flagged."""
+    index = folder / "index.jsonl"
+    entries = map(json.loads, index.read_text().splitlines()) if index.exists() else ()
+    flags = {entry["file"]: entry["flags"] for entry in entries}
+    counts: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+    for path in sorted(folder.glob("*/*.jsonl")):
+        name = path.relative_to(folder).as_posix()
+        audit, count = audit_logs([path], what_if=False), counts[path.parent.name, bool(flags.get(name))]
+        count.update(requests=len(audit.rows), skipped=len(audit.skipped))
+        count["violations"] += false_violations(path)
+        for row in audit.rows[1:]:
+            if row.usage and row.usage.read is not None:
+                error = abs(row.predicted.read - row.usage.read)
+                count.update(follow_ups=1, exact=error == 0, near=error <= max(NEAR, 0.05 * row.usage.read))
+                if show_errors and error:
+                    print(name, flags.get(name), row.number, row.predicted.read, row.usage.read, row.cause)
+    return counts
+
+
+def false_violations(path: Path) -> int:
+    """Accepted requests that the rules would refuse. The audit trusts a response, so here it is shown none."""
+    auditor = Auditor(priced=False)
+    for exchange in read_log(path):
+        if isinstance(exchange, Exchange) and exchange.status == 200:
+            auditor.add(replace(exchange, status=None, usage=None))
+    return sum(bool(row.violations) for row in auditor.finish().rows)
+
+
+def main(folder: str | None = None, *, show_errors: bool = False) -> bool:
+    if folder is None:
+        print("Give a folder of recorded sequences; nothing was measured.")
+        return True
+    counts = measure(Path(folder), show_errors=show_errors)
+    print(f"{'provider':12}{'flagged':9}{'follow-ups':>11}{'exact':>7}{'within 128 tokens or 5%':>25}")
+    for (provider, flagged), count in sorted(counts.items()):
+        print(
+            f"{provider:12}{'yes' if flagged else 'no':9}{count['follow_ups']:11}{count['exact']:7}{count['near']:25}"
+        )
+    total = sum(counts.values(), Counter())
+    print(f"{total['requests']} requests, {total['skipped']} unreadable, {total['violations']} false violations")
+    target = counts["anthropic", False] + counts["bedrock", False]
+    print(f"Unflagged Anthropic and Bedrock: {target['exact']} of {target['follow_ups']} exact (target {TARGET:.0%})")
+    return target["exact"] >= TARGET * target["follow_ups"] > 0 and not total["violations"]
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*[arg for arg in sys.argv[1:] if arg != "--errors"], show_errors="--errors" in sys.argv))

@@ -1,0 +1,153 @@
+"""Why a request read less than earlier ones had made possible."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import compress
+from operator import sub
+
+from ..cache.simulate import Cause, Outcome
+from ..plain import common_length
+from ..usage import Usage
+from .calls import Call
+from .differences import difference
+from .lineage import Sent
+from .results import Miss
+from .serving import marks_of
+
+#: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
+_SHORTFALL = 0.8
+_ESTIMATE_ERROR = 1.15
+_WORTH_A_MARKER = 1024  # tokens
+_IDLE_SECONDS = 300  # after which an automatic cache may have dropped an entry
+_SLOW_START = 5  # seconds that a response may take to begin
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A served request beside an earlier one."""
+
+    call: Call
+    earlier: Sent
+    outcome: Outcome
+    predicted: Usage
+    usage: Usage | None
+    pause: float | None
+    scale: float
+
+    def follow_up_miss(self) -> Miss | None:
+        return self._confirmed(self._foreseen()) or self._shortfall()
+
+    def first_miss(self) -> Miss | None:
+        """What a new conversation failed to share with `earlier`, which belongs to another."""
+        before, call = self.earlier.call, self.call
+        if self.outcome.cause == "concurrent":
+            shared = common_length(before.chain.keys, call.chain.keys)
+            return self._confirmed(Miss("concurrent", 0, self._unread(min(shared - 1, self.earlier.stored))))
+        at = common_length(before.chain.keys, call.chain.keys)
+        if at >= call.history_start:
+            needs_marker = call.profile.cache in ("breakpoints", "exact") and self.outcome.cause != "expired"
+            miss = Miss("no_breakpoint", 0, self._unread(at - 1) * needs_marker)
+        elif self._has_expired():
+            return None
+        else:
+            found = difference(before, call, at, self.earlier.sections)
+            if found.pattern not in ("timestamp", "id", "tool_order", "key_order") or found.kept < _SHORTFALL:
+                return None
+            miss = Miss(found.cause, *self._changed_and_repeated(at, call.history_start, found.kept), found)
+        return self._confirmed(miss) if miss.billed_again >= max(_WORTH_A_MARKER, call.profile.minimum) else None
+
+    def _foreseen(self) -> Miss | None:
+        call, before, outcome = self.call, self.earlier.call, self.outcome
+        at = common_length(before.chain.keys, call.chain.keys)
+        if outcome.cause in ("no_breakpoint", "below_minimum") and outcome.hit < 0:
+            return self._unstored(at)
+        if at > self.earlier.stored:
+            return self._with_prefix_intact(at)
+        if call.reply_start and min(at, outcome.hit + 1) >= call.reply_start:
+            return None  # only the newest turn differs: a branch, or text that was sent for one request
+        if self._has_expired():
+            return Miss("expired", 0, self._unread(at - 1), detail=self._after_pause())
+        if at == len(call.chain.keys):  # rewound to a point where nothing is stored
+            return None
+        found = difference(before, call, at, self.earlier.sections)
+        grew = call.reply_start and len(call.messages) > len(before.messages)
+        end = call.reply_start if grew and call.reply_start else len(call.chain.keys)
+        changed, repeated = self._changed_and_repeated(at, end, found.kept)
+        if call.profile.cache == "prefix":  # it reads the unchanged start of the changed block too
+            repeated -= (self.predicted.read or 0) - round(call.chain.tokens(outcome.hit) * self.scale)
+            if at > (before.reply_start or before.history_start - 1) and repeated < call.profile.step:
+                return None
+        return Miss(found.cause, changed, max(0, repeated), found)
+
+    def _unstored(self, at: int) -> Miss:
+        call, minimum = self.call, self.call.profile.minimum
+        marks = marks_of(call)
+        length = round(call.chain.tokens(max(marks, default=None)) * self.scale)
+        if length >= minimum and not marks:
+            return Miss("no_breakpoint", 0, self._unread(at - 1))
+        repeated = self._unread(at - 1)
+        detail = f"about {length:,} tokens, where {call.model} caches {minimum:,} or more"
+        return Miss("below_minimum", 0, repeated * (repeated >= minimum), detail=detail)
+
+    def _with_prefix_intact(self, at: int) -> Miss | None:
+        call, cause, stored = self.call, self.outcome.cause, self.earlier.stored
+        if cause and self.outcome.hit < stored:
+            return Miss(cause, 0, self._unread(stored), detail=self._after_pause() if cause == "expired" else "")
+        last_marker = max(marks_of(call), default=-1)
+        repeated = self._unread(at - 1)
+        if last_marker <= stored and repeated >= max(_WORTH_A_MARKER, call.profile.minimum):
+            return Miss("no_breakpoint", 0, repeated, detail="the last marker does not move on with the history")
+        return None
+
+    def _confirmed(self, miss: Miss | None) -> Miss | None:
+        """Reported usage outranks the model."""
+        if miss is None or self.usage is None or not self.usage.read:
+            return miss
+        read, expected = self.usage.read, self.predicted.read or 0
+        margin = 1 if self.outcome.hit_tokens else _ESTIMATE_ERROR
+        if read > max(expected * margin, expected + miss.billed_again * _SHORTFALL - self.call.profile.step):
+            return None
+        return replace(miss, billed_again=min(miss.billed_again, self.usage.total - read))
+
+    def _shortfall(self) -> Miss | None:
+        """A miss that only the reported usage shows."""
+        profile, expected = self.call.profile, self.predicted.read or 0
+        if self.usage is None or self.usage.read is None or self.usage.read >= expected * _SHORTFALL - profile.step:
+            return None
+        cause: Cause = "provider"
+        if self.pause is not None:
+            if profile.lifetimes[0].name == "auto" and self.pause > _IDLE_SECONDS:
+                cause = "expired"
+            elif self.pause < _SLOW_START and len(self.call.messages) <= len(self.earlier.call.messages):
+                cause = "concurrent"
+        lost = min(expected, self.usage.total) - self.usage.read
+        return Miss(cause, 0, lost, detail=self._after_pause() if cause == "expired" else "")
+
+    def _has_expired(self) -> bool:
+        before = self.earlier.call
+        return (self.pause or 0) > before.profile.lifetime(marks_of(before).get(self.earlier.stored)).seconds
+
+    def _after_pause(self) -> str:
+        return f"after a pause of {duration(self.pause)}" if self.pause else ""
+
+    def _unread(self, through: int) -> int:
+        chain = self.call.chain
+        return max(0, round((chain.tokens(through) - chain.tokens(self.outcome.hit)) * self.scale))
+
+    def _changed_and_repeated(self, at: int, end: int, kept: float) -> tuple[int, int]:
+        """The tokens before block `end` that were not read: those that are new, and those that were sent before."""
+        chain, start = self.call.chain, self.outcome.hit + 1
+        known = set(self.earlier.call.chain.digests)
+        ends = list(map(chain.tokens, range(start - 1, end)))
+        sizes = list(map(sub, ends[1:], ends))
+        repeated = float(sum(compress(sizes, map(known.__contains__, chain.digests[start:end]))))
+        if start <= at < end and chain.digests[at] not in known:
+            repeated += sizes[at - start] * kept
+        return round((sum(sizes) - repeated) * self.scale), round(repeated * self.scale)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
