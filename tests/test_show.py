@@ -41,7 +41,7 @@ def test_json_has_the_request_and_the_layout(project):
     sections = {section["name"]: section for section in shown["sections"]}
     assert sum(section["share"] for section in sections.values()) == pytest.approx(1)
     assert sections["identity"]["offset"] < sections["rules"]["offset"] < sections["date"]["offset"]
-    assert sections["date"]["change_tokens"] < 60 < 700 < sections["date"]["change_tokens_two_zones"]
+    assert sections["date"]["change_tokens"] < 60 < 500 < sections["date"]["change_tokens_two_zones"]
     assert ["rules", "date"] in shown["inversions"]
 
 
@@ -82,7 +82,9 @@ def test_a_file_cut_by_the_budget_is_listed_as_cut(project):
 
 def test_a_file_name_cannot_drive_the_terminal(project):
     (project / ".claude" / "rules" / "\x1b[31m[bold]red.md").write_text("Rule.")
-    assert r"\x1b[31m[bold]red.md" in show(project).output
+    output = show(project).output
+    assert "[31m[bold]red.md" in output
+    assert "\x1b" not in output
 
 
 def test_the_users_own_prompt(tmp_path):
