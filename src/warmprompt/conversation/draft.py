@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from ..cache.blocks import Chain, TokenCounter
 from ..cache.lifetimes import choose_lifetimes, ping_delays
@@ -24,7 +25,7 @@ from .options import Options
 from .reading import Reading
 from .telling import Telling
 from .thinking import thinking_cut
-from .toolset import ToolPlan, plan_tools
+from .toolset import ToolPlan, described_change, plan_tools
 
 _MOST_ENTRIES = 32
 _LATEST_WITHIN = 64  # blocks of the end
@@ -69,6 +70,7 @@ class Drafter:
         self.continues = bool(reading.parts.continues)
         self.events = [*telling.current.events, *telling.events]
         self.head_is_held = self.continues and telling.keeps_head and telling.head.among_messages
+        self.head_is_held &= not any(step.is_horizon for step in telling.steps)  # a summary may have replaced it
         self.zones = {} if self.head_is_held else telling.head.system_zones
 
     def draft(self, scratch: Scratch, *, strict: bool, head_only: bool) -> Draft:
@@ -103,8 +105,11 @@ class Drafter:
         gone_at = self.now + max(delays, default=0) + lifetime.gone_after if lifetime.gone_after else None
         keys = telling.match.line.keys if self.continues and telling.match else reading.history.keys[: reading.anchor]
         current = telling.current
+        head = telling.head
+        if not self.continues and head.among_messages != self.wire.holds_head(reading.parts, profile):
+            head = replace(head, among_messages=not head.among_messages)  # the model changed
         line = Line(
-            telling.head,
+            head,
             tools.declared,
             keys,
             steps,
@@ -140,11 +145,15 @@ class Drafter:
         current, match = self.reading.toolset.texts, self.telling.match
         if match is None or not self.telling.keeps_head:
             return ToolPlan(current)
-        earlier = [step.tools for step in match.steps if step.tools]
-        reading = self.reading
-        return plan_tools(
-            self.wire, reading.request, current, match.line.tools, earlier, self.profile, can_say=reading.can_say
-        )
+        # A change counts only if the server surely got it, and no compaction has hidden it since.
+        in_view = list(takewhile(lambda step: not step.is_horizon, reversed(match.steps)))[::-1]
+        earlier = [step.tools for step in in_view if step.tools and step not in match.unsure]
+        can_say = self.reading.can_say and not any(step.tools for step in match.unsure)
+        declared = match.line.tools
+        planned = plan_tools(self.wire, self.reading.request, current, declared, earlier, self.profile, can_say=can_say)
+        if planned.replaces_head and (difference := described_change(self.wire, declared, current)):
+            self.events.append(Event("tools", f"The tool list was replaced: {difference}."))
+        return planned
 
     def _digests(self, head: Body) -> Digests:
         model, *settings = self.reading.settings
@@ -270,6 +279,8 @@ class Drafter:
             return None
         old = match.line.steps
         is_whole = match.common == len(match.line.keys) and len(line.steps) >= len(old)
+        if self.continues:  # a branch that says the same is still another reply, with another id
+            is_whole = is_whole and line.steps[len(old) - 1] is old[-1]
         return match.line if is_whole and line.steps[len(old) - 1] == old[-1] else None
 
     def _cause(self, line: Line, outcome: Outcome) -> Cause | None:

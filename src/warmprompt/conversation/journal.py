@@ -96,7 +96,8 @@ class Match:
     @cached_property
     def told(self) -> Mapping[str, Fact]:
         """What the model knows after the steps that stay."""
-        if self.line.told is not None and len(self.steps) == len(self.line.steps) and not self.steps[-1].is_horizon:
+        is_whole = len(self.steps) == len(self.line.steps) and not self.unsure
+        if self.line.told is not None and is_whole and not self.steps[-1].is_horizon:
             return self.line.told
         head = {fact.name: fact for fact in self.line.head.facts}
         told, pending = head, list[Change]()
@@ -146,15 +147,28 @@ def _looks_compacted(line: Line, history: History, common: int, anchor: int) -> 
     return "assistant" not in kept or ("assistant" in new and common * 2 < len(line.keys))
 
 
-def continuation(lines: Sequence[Line], handle: str) -> Match | None:
-    """The steps that a server holds under this id. For an id that was never recorded, the newest line is assumed."""
+def continuation(lines: Sequence[Line], handle: str, *, open_ended: bool) -> Match | None:
+    """The steps that a server holds under this id, or None if it follows no request that we know of.
+
+    An `open_ended` id names a conversation, which also holds any later request that got through.
+    """
     wanted = short_digest(handle)
     for line in reversed(lines):
         for index in range(len(line.steps), 0, -1):
             if (receipt := line.steps[index - 1].receipt).recorded and wanted in receipt.handles:
-                unrecorded = tuple(step for step in line.steps[index:] if not step.receipt.recorded)
-                return Match(line, len(line.keys), line.steps[:index], unsure=unrecorded)
-    return Match(lines[-1], len(lines[-1].keys), lines[-1].steps, unsure=lines[-1].steps) if lines else None
+                return Match(line, len(line.keys), line.steps[:index], unsure=line.steps[index:] if open_ended else ())
+
+    def could_be_it(receipt: Receipt) -> bool:
+        return receipt.held and not receipt.recorded and (wanted in receipt.handles or not open_ended)
+
+    # It may be the reply to any unrecorded request. The newest is assumed, and what the others differ in is doubted.
+    possible = [line for line in lines if any(could_be_it(step.receipt) for step in line.steps)]
+    if not possible:
+        return None
+    line = possible[-1]
+    differing = [fact for other in possible for fact in sorted({*other.head.facts} ^ {*line.head.facts})]
+    heads = Step(0, 0, note=tuple(Change("replaced", fact) for fact in differing if fact.labelled))
+    return Match(line, len(line.keys), line.steps, unsure=(heads, *(step for each in possible for step in each.steps)))
 
 
 def remembered(lines: Iterable[Line], new: Line, replaced: Line | None) -> list[Line]:

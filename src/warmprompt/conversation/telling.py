@@ -61,7 +61,9 @@ class Teller:
     async def tell(self, lines: Sequence[Line], now: float) -> Telling:
         reading = self.reading
         if reading.parts.continues:
-            match = continuation(lines, reading.parts.continues)
+            match = continuation(lines, reading.parts.continues, open_ended=reading.parts.open_ended)
+            if match and not reading.parts.system:  # the caller counts on the server for its own system prompt
+                self = replace(self, reading=replace(reading, system=_callers_system(match)))
         else:
             found = matches(lines, reading.history, reading.anchor, reading.toolset.texts)
             match = next((match for match in found if not self._has_another_prompt(match)), None)
@@ -99,12 +101,18 @@ class Teller:
         lasting, latest = self._by_delivery(current.facts, {})
         has_lead = not reading.parts.continues and lead_target(reading.history.turns) is not None
         first = tuple(fact for fact in lasting if has_lead or fact.zone != USER_TURN)
+        # A conversation on a server may be empty, or hold notes of which we know nothing. Only a note serves both.
+        may_be_empty = reading.parts.open_ended and lead_target(reading.history.turns) is not None
+        if may_be_empty:
+            first = tuple(fact for fact in first if not self._is_changeable(fact))
         among_messages = reading.wire.holds_head(reading.parts, reading.profile)
         head = Head(first, reading.profile.wording, bool(self.recipe.sections or first), among_messages)
         told = {fact.name: fact for fact in first}
-        if reading.parts.continues and not reading.parts.open_ended:
+        if reading.parts.continues and not may_be_empty:
             # The server may hold notes of which we know nothing, and they would override the head.
             told |= {fact.name: fact._replace(text="") for fact in first if fact.labelled}
+            absent = (name for name, known in current.values.items() if known.content is None)
+            told |= {name: Fact(name, "", 3, labelled=True) for name in absent}
         note = changes(told, lasting)
         events = [Event("rebuild", f"The head was written anew, because {reason}.")] if reason else []
         telling = Telling(match, head, (), note, latest, applied(told, note), current, events=events)
@@ -132,12 +140,14 @@ class Teller:
                 return False
             if fact.delivery != "auto" or not profile.latest_up_to:
                 return fact.delivery == "latest"
-            section = self.recipe.by_name.get(fact.section)
-            changeable = section is not None and section.effective_scope == "turn"
-            return changeable and self.counter.text(fact.text) <= profile.latest_up_to
+            return self._is_changeable(fact) and self.counter.text(fact.text) <= profile.latest_up_to
 
         latest = {fact.name: Change("latest", fact) for fact in facts if is_latest(fact)}
         return [fact for fact in facts if fact.name not in latest], tuple(latest.values())
+
+    def _is_changeable(self, fact: Fact) -> bool:
+        section = self.recipe.by_name.get(fact.section)
+        return section is not None and section.effective_scope == "turn"
 
     def _reason_to_rebuild(self, telling: Telling) -> str | None:
         if self.reading.parts.continues or not telling.note:  # what a server holds cannot be rewritten
@@ -177,3 +187,7 @@ class Teller:
             return match
         steps = (*match.steps[:-1], replace(match.steps[-1], compacted=compacted))
         return replace(match, steps=steps)
+
+
+def _callers_system(match: Match) -> list[Fact]:
+    return [fact for fact in replace(match, unsure=()).told.values() if fact.section == CALLERS_SYSTEM]

@@ -25,7 +25,7 @@ class Toolset:
         """A tool that equals an `earlier` one keeps that one's order of keys."""
         if self.given == tools:
             return self
-        spelled = {tool_turn(wire, text).blocks[0].ref: text for text in earlier}
+        spelled = _named(wire, earlier)
         copies = checked("'tools'", lambda: Copier(wire).copy(list(tools)))
         blocks = [checked(f"Tool {index}", partial(wire.tool_block, tool)) for index, tool in enumerate(copies)]
         texts = []
@@ -63,13 +63,9 @@ def plan_tools(
     """Keep the head's tools where the provider has a way to, else send the current ones in their place."""
     if current == declared and not earlier:
         return ToolPlan(declared)
-
-    def named(texts: Iterable[str]) -> dict[str, str]:
-        return {tool_turn(wire, text).blocks[0].ref: text for text in texts}
-
-    known, wanted, withdrawn = named(declared), named(current), set[str]()
+    known, wanted, withdrawn = _named(wire, declared), _named(wire, current), set[str]()
     for change in earlier:
-        known |= named(change.added)
+        known |= _named(wire, change.added)
         withdrawn = withdrawn.difference(change.restored).union(change.removed)
     added = tuple(text for name, text in wanted.items() if name not in known)
     gone = tuple(name for name in known if name not in wanted)
@@ -87,3 +83,21 @@ def plan_tools(
     if possible and wire.can_change_tools(request, change, profile):
         return ToolPlan(declared, change if is_news else None, current if gone and profile.allowed_tools else None)
     return ToolPlan(current, replaces_head=True)
+
+
+def described_change(wire: Wire, before: Iterable[str], after: Iterable[str]) -> str:
+    """Which tools differ. Deferred ones stand outside the prefix, so they do not count."""
+    old, new = (
+        _named(wire, (text for text in texts if tool_turn(wire, text).blocks[0].kind == "tool"))
+        for texts in (before, after)
+    )
+    groups = {
+        "added": [name for name in new if name not in old],
+        "removed": [name for name in old if name not in new],
+        "redefined": [name for name in new if old.get(name, new[name]) != new[name]],
+    }
+    return "; ".join(f"{verb} {', '.join(names)}" for verb, names in groups.items() if names)
+
+
+def _named(wire: Wire, texts: Iterable[str]) -> dict[str, str]:
+    return {tool_turn(wire, text).blocks[0].ref: text for text in texts}

@@ -25,6 +25,7 @@ _KINDS: dict[str, Kind] = {
 _UNMARKABLE = {"thinking", "redacted_thinking", "fallback", "mcp_tool_listing"}
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_TOOLSET = "mcp:"
 _INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
 _SCOPE_BETA = "prompt-caching-scope-2026-01-05"
 #: Stands in a message that held nothing but thinking, since an empty one is refused.
@@ -69,7 +70,8 @@ class Anthropic(Wire):
         return [_block(role, part, index, lasting) for index, part in enumerate(content)]
 
     def tool_block(self, tool: Json) -> Block:
-        name = tool.get("name") or tool.get("mcp_server_name") or tool["type"]
+        server = tool.get("mcp_server_name")
+        name = _TOOLSET + server if server else tool.get("name") or tool["type"]
         text = compact(without(tool, "cache_control"))
         deferred = bool(tool.get("defer_loading"))
         return Block("tools", "deferred" if deferred else "tool", text, 0, not deferred, ttl_of(tool), name)
@@ -139,12 +141,11 @@ class Anthropic(Wire):
         return without(prepared, "stream") | {"max_tokens": int(must_answer)}
 
     def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
-        return _inline_tools(profile)
+        # Defining an MCP toolset inline would take one more beta.
+        return _inline_tools(profile) and not any("mcp_server_name" in tool for tool in change.definitions())
 
     def tool_messages(self, change: ToolChange) -> list[Json]:
-        removed, restored = (
-            [{"type": "tool_reference", "name": n} for n in ns] for ns in (change.removed, change.restored)
-        )
+        removed, restored = [*map(_reference, change.removed)], [*map(_reference, change.restored)]
         added = [{"type": "tool_definition", "definition": tool} for tool in change.definitions()]
         parts = [{"type": "tool_removal", "tool": tool} for tool in removed]
         return [self.message("system", parts + [{"type": "tool_addition", "tool": tool} for tool in restored + added])]
@@ -188,6 +189,12 @@ def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
     if _KINDS.get(kind) == "media" and field(part, "source", "type") not in ("text", "content"):
         return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
     return Block(role, _KINDS.get(kind, "other"), text, index, lasting and kind not in _UNMARKABLE, ttl)
+
+
+def _reference(name: str) -> Json:
+    if name.startswith(_TOOLSET):
+        return {"type": "mcp_toolset_reference", "server_name": name.removeprefix(_TOOLSET)}
+    return {"type": "tool_reference", "name": name}
 
 
 def _inline_tools(profile: Profile) -> bool:

@@ -186,7 +186,7 @@ def _block(role: Role, part: Json, index: int) -> Block:
             role, "thinking", field(reasoning, "reasoningText", "text") or "", index, ref=_signature(reasoning)
         )
     if medium := next((key for key in _MEDIA if key in part), None):
-        # A point right after any document but a PDF can be refused.
-        markable = medium != "document" or part[medium].get("format") == "pdf"
+        # A point right after a video, or any document but a PDF, can be refused.
+        markable = medium in ("image", "audio") or part[medium].get("format") == "pdf"
         return Block(role, "media", f"[{medium} {digest(compact(part))}]", index, markable, media=1)
     return Block(role, "other", compact(part.get("json", part)), index, "guardContent" not in part)

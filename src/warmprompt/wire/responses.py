@@ -64,7 +64,7 @@ class Responses(Wire):
             return _ROLES[message["role"]]
         if kind in _DIRECTIVES:
             return "system"
-        from_server = kind == "program_output" or message.get("execution") == "server"
+        from_server = kind in ("program_output", "clock_call_output") or message.get("execution") == "server"
         is_answer = kind.endswith("_output") or kind == "mcp_approval_response"
         return "user" if is_answer and not from_server else "assistant"
 
