@@ -61,6 +61,8 @@ class Binding:
         reachable, now = await self.pull(slot), self.clock()
         if commit:
             slot.cancel_pings()
+        if not reachable and body.get("conversation"):  # the server holds notes of which our copy may know nothing
+            self._restart(slot, api)
         chat = self.chat(slot, api)
         is_new = not chat._memory.lines
         try:
@@ -90,10 +92,14 @@ class Binding:
         plain = await plain_request(body, self.recipe, options, self.context, touched, can_wait=self.is_async)
         logger.exception("A call of conversation %r could not be laid out, and goes with a plain head.", self.name)
         if forget:  # the state may be the cause, and it does not know the prefix that the reply is made under
-            slot.chats[options.api] = self.start(options.api)
-            slot.chats[options.api].touch(*touched)
+            self._restart(slot, options.api)
             await self.push(slot)
         return plain
+
+    def _restart(self, slot: Slot, api: str) -> None:
+        fresh = self.start(api)
+        fresh.touch(*self.chat(slot, api)._memory.touched)
+        slot.chats[api] = fresh
 
     def _options(self, api: str) -> Options:
         return self.options if api == self.options.api else replace(self.options, api=cast(Api, api))

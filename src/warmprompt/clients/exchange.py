@@ -29,7 +29,8 @@ _RAW_RESPONSE = "x-stainless-raw-response"
 
 @dataclass(frozen=True)
 class Exchange:
-    options: Any  #: What to send.
+    options: Any  #: The caller's.
+    prepared: Json | None = None
     call: Call | None = None
 
     @classmethod
@@ -43,7 +44,11 @@ class Exchange:
         prepared, call = await binding.begin(api, body, commit=commit)
         if not commit and "prompt_cache_options" not in body:  # the counting endpoint does not take it
             prepared = without(prepared, "prompt_cache_options")
-        return cls(_carrying(options, prepared), call)
+        return cls(options, prepared, call)
+
+    @property
+    def outgoing(self) -> Any:
+        return self.options if self.prepared is None else _carrying(self.options, self.prepared)
 
     async def finish(self, result: Any, resend: Callable[[Any], Awaitable[Any]], *, streams: bool) -> None:
         """Record `result`, which is a parsed reply, a stream or a raw response. `resend` sends other options."""

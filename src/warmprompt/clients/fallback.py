@@ -36,8 +36,9 @@ async def plain_request(
         for part in parts.system
     ]
     system = [*map(wire.text, head.system_zones.values()), *(part for part in own if wire.plain_text(part) != "")]
+    key, thinker = ("type", "reasoning") if options.api == "openai-responses" else ("role", "assistant")
     messages = [
-        wire.without_thinking(message) if profile.binds_thinking and field(message, "role") == "assistant" else message
+        wire.without_thinking(message) if profile.binds_thinking and field(message, key) == thinker else message
         for message in parts.messages
     ]
     if untrusted := head.zones.get(USER_TURN):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..conversation.values import run_now
@@ -56,11 +56,11 @@ class _Middleware(_Hook):
 
         earlier = _UNANSWERED.get() if request.retries_taken else None
         if earlier and earlier[0] == request.json:
-            exchange = earlier[1]
+            exchange = replace(earlier[1], options=request.options)
         else:
             exchange = await Exchange.begin(self.binding, request.options)
         _UNANSWERED.set((request.json, exchange))
-        result = await send(exchange.options)
+        result = await send(exchange.outgoing)
         if not hasattr(result, "http_response") or result.http_response.is_success:
             _UNANSWERED.set(None)
             await exchange.finish(result, resend, streams=request.stream)
@@ -99,6 +99,6 @@ class _RequestHook(_Hook):
             return self._result(type(self.client).request(self.client, cast_to, options, **streaming))
 
         exchange = await Exchange.begin(self.binding, options)
-        result = await send(cast_to, exchange.options, **streaming)
+        result = await send(cast_to, exchange.outgoing, **streaming)
         await exchange.finish(result, lambda ping: send(object, ping), streams=bool(streaming.get("stream")))
         return result

@@ -210,7 +210,8 @@ class Conversation:
         reading = read(request, self._options, recipe.boundary, memory, scratch, head_only=head_only)
         counter = TokenCounter(reading.profile.tokenizer, recipe.tokenizer)
         evaluation = Evaluation(recipe, self.context, memory.touched, memory.epochs, can_wait=can_wait)
-        telling = await Teller(recipe, reading, counter, evaluation).tell(memory.lines, now)
+        teller = Teller(recipe, reading, counter, evaluation, self._options.needs_record)
+        telling = await teller.tell(memory.lines, now)
         drafter = Drafter(reading, telling, self._options, memory, counter, now)
         drafter.events += evaluation.events
         evaluation.warn_of_drift()

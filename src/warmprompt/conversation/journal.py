@@ -147,7 +147,7 @@ def _looks_compacted(line: Line, history: History, common: int, anchor: int) -> 
     return "assistant" not in kept or ("assistant" in new and common * 2 < len(line.keys))
 
 
-def continuation(lines: Sequence[Line], handle: str, *, open_ended: bool) -> Match | None:
+def continuation(lines: Sequence[Line], handle: str, *, open_ended: bool, needs_record: bool) -> Match | None:
     """The steps that a server holds under this id, or None if it follows no request that we know of.
 
     An `open_ended` id names a conversation, which also holds any later request that got through.
@@ -163,7 +163,7 @@ def continuation(lines: Sequence[Line], handle: str, *, open_ended: bool) -> Mat
 
     # It may be the reply to any unrecorded request. The newest is assumed, and what the others differ in is doubted.
     possible = [line for line in lines if any(could_be_it(step.receipt) for step in line.steps)]
-    if not possible:
+    if not possible or needs_record:  # shared state may lack requests that other workers sent
         return None
     line = possible[-1]
     differing = [fact for other in possible for fact in sorted({*other.head.facts} ^ {*line.head.facts})]

@@ -57,11 +57,14 @@ class Teller:
     reading: Reading
     counter: TokenCounter
     evaluation: Evaluation
+    needs_record: bool
 
     async def tell(self, lines: Sequence[Line], now: float) -> Telling:
         reading = self.reading
         if reading.parts.continues:
-            match = continuation(lines, reading.parts.continues, open_ended=reading.parts.open_ended)
+            match = continuation(
+                lines, reading.parts.continues, open_ended=reading.parts.open_ended, needs_record=self.needs_record
+            )
             if match and not reading.parts.system:  # the caller counts on the server for its own system prompt
                 self = replace(self, reading=replace(reading, system=_callers_system(match)))
         else:
