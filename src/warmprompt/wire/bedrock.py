@@ -41,7 +41,10 @@ class Bedrock(Wire):
             "toolChoice": field(request, "toolConfig", "toolChoice"),
             "outputConfig": request.get("outputConfig"),
         }
-        return *super().settings(request, model)[:3], settings_block(options)
+        name, first, second, third = super().settings(request, model)
+        if "nova" in model:  # where a change of toolChoice loses the system prompt too
+            return name, first, settings_block(options), third
+        return name, first, second, settings_block(options)
 
     def role(self, message: Json) -> Role:
         if message.get("role") not in _ROLES:
