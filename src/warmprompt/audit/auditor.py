@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..cache.simulate import predicted_usage
 from ..conversation.history import checked
@@ -46,9 +47,10 @@ def audit_logs(
 
 
 class Auditor:
-    def __init__(self, *, what_if: bool = False, priced: bool = True) -> None:
+    def __init__(self, *, what_if: bool = False, priced: bool = True, profile: Mapping[str, Any] | None = None) -> None:
         self.audit, self._priced = Audit(), priced
-        self._reader, self._lineage, self._server, self._thinking = CallReader(), Lineage(), Server(), Thinking()
+        self._reader = CallReader(profile)
+        self._lineage, self._server, self._thinking = Lineage(), Server(), Thinking()
         self._replay = Replay(self._reader) if what_if else None
         self._findings: dict[str, Finding] = {}
         self._origin: float | None = None
@@ -89,6 +91,7 @@ class Auditor:
     def _serve(self, logged: Logged, call: Call, parent: Sent | None, faults: tuple[str, ...]) -> None:
         exchange, usage, audit = logged.exchange, logged.usage, self.audit
         audit.conversations += parent is None
+        audit.forgotten += parent is None and call.reply_start is not None and self._lineage.has_forgotten
         conversation = parent.conversation if parent else audit.conversations
         moment = self._moment(exchange, call, parent)
         pause = max(0, moment.now - parent.now) if parent and exchange.time is not None else None
@@ -99,12 +102,14 @@ class Auditor:
             return
         other = parent or self._nearest(call)
         earlier, prior_scale = other.call if other else None, parent.scale if parent else 1.0
-        scale = _scale(call, usage) or prior_scale
+        # With server-side tools, usage is the sum over several passes, and tells no length.
+        measured = None if _ran_server_tools(exchange) else usage
+        scale = _scale(call, measured) or prior_scale
         outcome = self._server.serve(call, earlier, moment, _scale_for_minimum(call, usage, scale))
         row.predicted = predicted_usage(call.chain, outcome, call.profile, prior_scale)
         expected = predicted_usage(call.chain, outcome, call.profile, scale)
         row.billed = usage if usage and usage.read is not None else expected
-        if row.billed is usage:
+        if row.billed is measured:
             self._server.cache.calibrate(call.chain, outcome, row.billed, call.profile)
         price = partial(self._price, logged, call)
         if other:
@@ -164,6 +169,11 @@ class Auditor:
             finding.examples.append((row.number, miss))
 
 
+def _ran_server_tools(exchange: Exchange) -> bool:
+    usage = exchange.usage or {}
+    return isinstance(used := usage.get("server_tool_use"), dict) and any(used.values())
+
+
 def _scale(call: Call, usage: Usage | None) -> float | None:
     scale = usage.total / max(1, call.chain.tokens()) if usage else 0
     return scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else None
@@ -171,7 +181,7 @@ def _scale(call: Call, usage: Usage | None) -> float | None:
 
 def _scale_for_minimum(call: Call, usage: Usage | None, scale: float) -> float:
     """A provider that cached something has shown that the marked prefix reaches its minimum."""
-    if usage and (usage.read or usage.written) and (marks := marks_of(call)):
+    if usage and (usage.read or 0) + (usage.written or 0) >= call.profile.minimum > 0 and (marks := marks_of(call)):
         return max(scale, (call.profile.minimum + 1) / max(1, call.chain.tokens(max(marks))))
     return scale
 

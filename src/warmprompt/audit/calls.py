@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import marshal
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain as joined
 from itertools import repeat
@@ -143,7 +143,8 @@ class _RememberingCounter(TokenCounter):
 class CallReader:
     """Every request repeats its history, so the blocks of recent messages are kept, in two generations."""
 
-    def __init__(self) -> None:
+    def __init__(self, overrides: Mapping[str, Any] | None = None) -> None:
+        self._overrides = overrides
         self._young: dict[int, Sequence[Block]] = {}
         self._old: dict[int, Sequence[Block]] = {}
         self._size = 0
@@ -160,7 +161,7 @@ class CallReader:
         earlier = held.messages if held else []
         head = [*settings[:2], *declared, settings[2], *(system or (held.system if held else ())), settings[3]]
         blocks = [*head, *joined.from_iterable(earlier), *joined.from_iterable(messages)]
-        profile = profile_for(parts.model, logged.api, logged.route)
+        profile = profile_for(parts.model, logged.api, logged.route, self._overrides)
         chain = self._chain(blocks, len(head), profile.tokenizer)
         markers, automatic = chain.own_markers(), parts.automatic
         if profile.cache == "breakpoints" and automatic == "30m":  # Chat's default, which only OpenAI honours

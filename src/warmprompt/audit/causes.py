@@ -17,6 +17,7 @@ from .serving import marks_of
 
 #: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
 _SHORTFALL = 0.8
+_ROUNDING = 128  # tokens: many caches store whole pages
 _ESTIMATE_ERROR = 1.15
 _WORTH_A_MARKER = 1024  # tokens
 _IDLE_SECONDS = 300  # after which an automatic cache may have dropped an entry
@@ -113,7 +114,7 @@ class Case:
     def _shortfall(self) -> Miss | None:
         """A miss that only the reported usage shows."""
         profile, expected = self.call.profile, self.predicted.read or 0
-        if self.usage is None or self.usage.read is None or self.usage.read >= expected * _SHORTFALL - profile.step:
+        if self.usage is None or self.usage.read is None or self.usage.read >= expected * _SHORTFALL - _ROUNDING:
             return None
         cause: Cause = "provider"
         if self.pause is not None:

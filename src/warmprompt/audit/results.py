@@ -85,6 +85,7 @@ class Audit:
     usage: Usage = field(default_factory=lambda: Usage(0, 0, 0))
     cost: Cost = field(default_factory=Cost)
     modelled: int = 0  #: Requests whose counts are the simulator's.
+    forgotten: int = 0  #: Requests whose conversation may have been dropped from memory.
     timed: bool = False
     what_if: WhatIf | None = None
 

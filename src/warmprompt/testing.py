@@ -1,0 +1,62 @@
+"""An assertion for your own tests."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from rich.console import Console, Group
+
+from .audit.auditor import Auditor
+from .audit.decoding import BadRecord
+from .audit.records import to_exchange
+from .cache.simulate import Cause
+from .conversation.history import Copier
+from .errors import RequestError
+from .profiles import Api, Route
+from .report.audit_text import problems
+from .wire import wire_for
+
+__all__ = ["assert_cache_safe"]
+
+#: A test's prompts are short, and a fault in them must show as it would in long ones.
+_NO_MINIMUM = {"minimum": 0, "step": 1}
+
+
+def assert_cache_safe(
+    requests: Iterable[Mapping[str, Any]],
+    *,
+    api: Api | None = None,
+    route: Route | None = None,
+    allow: Collection[Cause] = (),
+) -> None:
+    """Fail if these requests, sent in this order, would miss the cache or break a provider's rule.
+
+    Args:
+        requests: Request bodies, or records of a log. Copy each when it is sent, if your agent edits it later.
+        api: The format of the requests; by default it is told from their shape.
+        route: Who serves the model; by default its maker.
+        allow: Causes that are no failure, such as `model_changed`.
+    """
+    __tracebackhide__ = True
+    auditor, copier = Auditor(priced=False, profile=_NO_MINIMUM), Copier(wire_for(api or "anthropic"))
+    for number, request in enumerate(requests, 1):
+        try:
+            exchange = to_exchange("", number, json.loads(json.dumps(copier.copy(request), default=repr)))
+        except BadRecord as fault:
+            raise RequestError(f"Request {number} is {fault}.") from None
+        auditor.add(replace(exchange, api=api or exchange.api, route=route or exchange.route))
+    audit = auditor.finish()
+    if audit.skipped:
+        raise RequestError(f"Request {audit.skipped[0].line} cannot be read. {audit.skipped[0].reason}")
+    if not audit.rows:
+        raise AssertionError("There are no requests to check.")
+    audit.findings = [each for each in audit.findings if not each.across_conversations and each.cause not in allow]
+    if audit.findings or audit.violations:
+        text = io.StringIO()
+        Console(file=text, width=100, color_system=None, markup=False, emoji=False).print(Group(*problems(audit)))
+        lines = map(str.rstrip, text.getvalue().splitlines())
+        raise AssertionError("\n".join(["These requests break the prompt cache or a provider's rule.", *lines]))
