@@ -50,13 +50,13 @@ def _round(agent: str, turn: int) -> list[Json]:
 
 
 def _exchange(time: datetime, system: str, tools: list[Json], history: list[Json], extra: str | None = None) -> Json:
-    *parts, last = [*history[-1]["content"], *([{"type": "text", "text": extra}] if extra else [])]
+    parts = history[-1]["content"] + ([{"type": "text", "text": extra}] if extra else [])
     request = {
         "model": "claude-opus-5-5",
         "max_tokens": 4096,
         "tools": tools,
         "system": [{"type": "text", "text": system, **_MARKER}],
-        "messages": [*history[:-1], {"role": "user", "content": [*parts, last | _MARKER]}],
+        "messages": [*history[:-1], {"role": "user", "content": [*parts[:-1], parts[-1] | _MARKER]}],
     }
     return {"time": time.isoformat(), "request": request}
 

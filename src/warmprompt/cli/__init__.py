@@ -9,6 +9,7 @@ import typer
 
 from ..errors import WarmpromptError
 from ..report.terminal import printable
+from .audit import audit
 from .show import show
 
 UNUSABLE_INPUT = 2
@@ -20,6 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(show)
+app.command()(audit)
 
 
 @app.callback()
