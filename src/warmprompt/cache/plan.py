@@ -56,8 +56,9 @@ def _wishes(
     for zone in (2, 1):
         yield from ((at, head_ttl) for at in worthwhile(landmarks.zone_ends.get(zone)))
     # A large third zone is worth keeping through a compaction or a side call.
+    # A small one is marked only to pre-warm it, and only if the real request can find it by looking back.
     for at in worthwhile(landmarks.zone_ends.get(3)):
-        if tail is None or chain.tokens(at) - chain.tokens(at - 1) >= profile.minimum:
+        if (tail is None and profile.lookback > 1) or chain.counter.block(chain.blocks[at], None) >= profile.minimum:
             yield at, tail_ttl
     if profile.marks_tools:
         yield from ((at, head_ttl) for at in worthwhile(landmarks.last_tool))

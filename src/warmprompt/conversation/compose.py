@@ -91,24 +91,26 @@ class Annotator:
             made = self._with_note(turns[target], note, as_system)
             if step.tools:
                 made += [Turn.of(self.wire, message) for message in self.wire.tool_messages(step.tools)]
-            payloads = [turn.payload for turn in made]
+            payloads = [turn.payload for turn in made if turn is not turns[target]]  # the history watches its own
             known = Annotated(source, made, payloads, Copier(self.wire).copy(payloads))
         self.made[target] = known
         return known.turns
 
     def _with_note(self, turn: Turn, note: Sequence[Change], as_system: bool) -> list[Turn]:
-        def texts(*, system: bool) -> list[str]:
-            mine = [change for change in note if (as_system and change.fact.trusted) == system]
-            lasting, passing = ([c for c in mine if (c.kind == "latest") == flag] for flag in (False, True))
-            return [joined(changes, self.head) for changes in (lasting, passing) if changes]
-
-        user, system = texts(system=False), texts(system=True)
+        groups: defaultdict[tuple[bool, bool], list[Change]] = defaultdict(list)
+        for change in note:
+            groups[change.kind == "latest", as_system and change.fact.trusted].append(change)
+        user, system = list[str](), list[str]()
+        for (_, is_system), changes in sorted(groups.items()):
+            (system if is_system else user).append(joined(changes, self.head))
         if self.profile.notes_first and lead_target([turn]) is not None:
             turn, user = self._led_by(user, turn), []
-        made = [Turn.of(self.wire, each) for each in self.wire.with_notes(turn.payload, user, system, self.profile)]
+        messages = self.wire.with_notes(turn.payload, user, system, self.profile)
+        made = [turn if each is turn.payload else Turn.of(self.wire, each) for each in messages]
         if not self.profile.markers and sum(len(each.blocks) for each in made) < len(turn.blocks) + len(user + system):
             # The texts were joined into one string, but a prefix cache still matches them one by one.
-            made[0].blocks = [*turn.blocks, *(Block("user", "text", text, 1) for text in user + system)]
+            blocks = [*turn.blocks, *(Block("user", "text", text, 1) for text in user + system)]
+            made[0] = Turn(turn.role, messages[0], blocks)
             for each in made[1:]:
                 each.blocks = []
         return made
@@ -130,7 +132,7 @@ class Body:
     """A whole request as a row of turns, before its markers are placed."""
 
     def __init__(
-        self, wire: Wire, settings: Sequence[Block], tools: Sequence[str], system: Sequence[Json], messages: list[Turn]
+        self, wire: Wire, settings: Sequence[Block], tools: Sequence[str], system: Turn, messages: list[Turn]
     ) -> None:
         self._wire, self._tools = wire, tools
         declared = [tool_turn(wire, text) for text in tools]
@@ -139,7 +141,7 @@ class Body:
             Turn("settings", {}, settings[:2]),
             *in_prefix,
             Turn("settings", {}, settings[2:3]),
-            Turn.of(wire, wire.message("system", system)),
+            system,
             Turn("settings", {}, settings[3:]),
             *messages,
         ]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
+from operator import attrgetter
 
 from ..cache.blocks import Chain, TokenCounter
 from ..cache.lifetimes import choose_lifetimes, ping_delays
@@ -19,6 +20,7 @@ from ..profiles import Lifetime
 from ..usage import Usage
 from .compose import Annotator, Body, joined
 from .events import Event
+from .history import Copier, Turn
 from .journal import Digests, Line, Receipt, Step, short_digest
 from .memory import Memory, Scratch
 from .options import Options
@@ -69,14 +71,14 @@ class Drafter:
         self.wire, self.profile = reading.wire, reading.profile
         self.continues = bool(reading.parts.continues)
         self.events = [*telling.current.events, *telling.events]
-        self.head_is_held = self.continues and telling.keeps_head and telling.head.among_messages
-        self.head_is_held &= not any(step.is_horizon for step in telling.steps)  # a summary may have replaced it
+        was_held = self.continues and telling.keeps_head and telling.head.among_messages
+        self.head_is_held = was_held and not any(step.is_horizon for step in telling.steps)  # or a summary replaced it
         self.zones = {} if self.head_is_held else telling.head.system_zones
 
     def draft(self, scratch: Scratch, *, strict: bool, head_only: bool) -> Draft:
         reading, telling, profile = self.reading, self.telling, self.profile
         tools = self._tools()
-        system = [*map(self.wire.text, self.zones.values()), *reading.system_extras * (not self.head_is_held)]
+        system, kept_system = self._system(scratch.system)
         digests = self._digests(Body(self.wire, reading.settings, tools.declared, system, []))
         steps = self._steps(tools, digests)
         annotator = Annotator(self.wire, profile, telling.head, scratch.annotated, {})
@@ -127,7 +129,7 @@ class Drafter:
             telling,
             line,
             self._contained_line(line),
-            Scratch(reading.history, reading.toolset, annotator.made, chain),
+            Scratch(reading.history, reading.toolset, kept_system, annotator.made, chain),
             chain,
             landmarks,
             marks,
@@ -141,9 +143,19 @@ class Drafter:
             self.events,
         )
 
+    def _system(self, kept: Turn | None) -> tuple[Turn, Turn]:
+        """The system message to send, and a copy that is never handed out, to spare the next request its digests."""
+        parts = [*map(self.wire.text, self.zones.values()), *self.reading.system_extras * (not self.head_is_held)]
+        message = self.wire.message("system", parts)
+        if kept is None or kept.payload != message:
+            kept = Turn.of(self.wire, Copier(self.wire).copy(message))
+        return Turn(kept.role, message, kept.blocks), kept
+
     def _tools(self) -> ToolPlan:
         current, match = self.reading.toolset.texts, self.telling.match
         if match is None or not self.telling.keeps_head:
+            return ToolPlan(current)
+        if current == match.line.tools and not any(map(attrgetter("tools"), match.steps)):
             return ToolPlan(current)
         # A change counts only if the server surely got it, and no compaction has hidden it since.
         in_view = list(takewhile(lambda step: not step.is_horizon, reversed(match.steps)))[::-1]

@@ -57,10 +57,12 @@ class Copier:
         if kind is dict:
             order = value
             if self.orders is not None and len(value) > 1:
-                order = self.orders.get(keys := frozenset(value)) or tuple(value)
-                if len(self.orders) < _MOST_KEY_ORDERS:
-                    self.orders[keys] = order
-            return {key: item if type(item := value[key]) is str else self.copy(item, depth + 1) for key in order}
+                order = self.orders.get(keys := frozenset(value)) or self._first_order(keys, value)
+            made = {}
+            for key in order:  # before Python 3.12, a comprehension costs a call
+                item = value[key]
+                made[key] = item if type(item) is str else self.copy(item, depth + 1)
+            return made
         if kind is list:
             return [self.copy(item, depth + 1) for item in value]
         if isinstance(value, _SCALARS) or hasattr(value, "read"):  # the SDKs read files themselves
@@ -73,6 +75,11 @@ class Copier:
             return value
         self.converted = True
         return self.copy(value, depth + 1)
+
+    def _first_order(self, keys: frozenset[Any], value: Json) -> tuple[Any, ...]:
+        if self.orders is not None and len(self.orders) < _MOST_KEY_ORDERS:
+            self.orders[keys] = tuple(value)
+        return tuple(value)
 
 
 @dataclass(frozen=True)

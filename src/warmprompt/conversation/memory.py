@@ -8,7 +8,7 @@ from typing import Any
 from ..cache.blocks import Chain
 from ..cache.simulate import Entry
 from .compose import Annotated
-from .history import History
+from .history import History, Turn
 from .journal import Line
 from .ledger import Ledger
 from .toolset import Toolset
@@ -36,5 +36,6 @@ class Scratch:
 
     history: History = field(default_factory=History)
     toolset: Toolset = field(default_factory=Toolset)
+    system: Turn | None = None
     annotated: dict[int, Annotated] = field(default_factory=dict)
     chain: Chain | None = None

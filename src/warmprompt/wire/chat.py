@@ -62,11 +62,14 @@ class Chat(Wire):
 
     def blocks(self, message: Json) -> list[Block]:
         role, content = self.role(message), message.get("content")
-        if isinstance(content, str):
-            blocks = [Block(role, "text", content, 0, bool(content.strip()))] if content else []
-        else:
+        is_result = message["role"] == "tool"
+        if not isinstance(content, str):
             blocks = [_block(role, part, index) for index, part in enumerate(content or ())]
-        if message["role"] == "tool":
+        elif is_result:
+            blocks = [Block(role, "result", content, 0, bool(content.strip()), None, message["tool_call_id"])]
+        else:
+            blocks = [Block(role, "text", content, 0, bool(content.strip()))] if content else []
+        if is_result and not isinstance(content, str):
             text, ttl = "\n".join(block.text for block in blocks), next((b.ttl for b in blocks if b.ttl), None)
             markable = bool(blocks) and blocks[-1].markable
             blocks = [Block(role, "result", text, max(0, len(blocks) - 1), markable, ttl, message["tool_call_id"])]
@@ -74,16 +77,16 @@ class Chat(Wire):
             blocks[-1].ttl = ttl_of(message)
         if role != "assistant":
             return blocks
+        for call in message.get("tool_calls") or ():
+            blocks.append(Block(role, "call", _call_text(call), len(blocks), ref=call.get("id") or ""))
+        if message.keys().isdisjoint(_SIGNED_THINKING):
+            return blocks
         thinking = [
             Block(role, "thinking", field(part, "text") or field(part, "thinking") or "", -1, ref=_signature(part))
             for key in _SIGNED_THINKING
             for part in message.get(key) or ()
         ]
-        calls = [
-            Block(role, "call", _call_text(call), len(blocks) + index, ref=call.get("id") or "")
-            for index, call in enumerate(message.get("tool_calls") or ())
-        ]
-        return thinking + blocks + calls
+        return thinking + blocks
 
     def tool_block(self, tool: Json) -> Block:
         name = field(tool, tool.get("type", "function"), "name") or tool["type"]
