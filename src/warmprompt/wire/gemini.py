@@ -89,6 +89,8 @@ class Gemini(Wire):
 
     def blocks(self, message: Json) -> list[Block]:
         role = self.role(message)
+        if "content" in message:
+            raise RequestError("it has 'content' and no 'parts', as in another api")
         return [_block(role, part, index) for index, part in enumerate(self.parts(message))]
 
     def tool_block(self, tool: Json) -> Block:
@@ -180,6 +182,8 @@ def _is_rest(request: Mapping[str, Any]) -> bool:
 def _options(request: Mapping[str, Any]) -> Mapping[str, Any]:
     """What holds the system instruction and the tools. Its values stay as they are: a schema may be a class."""
     config = request if _is_rest(request) else request.get("config") or {}
+    if not (isinstance(config, Mapping) or hasattr(config, "model_dump")):
+        raise RequestError(f"The request's 'config' must be a dict or the SDK's object, not {type(config).__name__}.")
     return config if isinstance(config, Mapping) else {key: value for key, value in config if value is not None}
 
 

@@ -1,0 +1,61 @@
+"""Claude behind Chat Completions."""
+
+import pytest
+from wire.wire_kit import count_key, prepare, start
+
+USER = {"role": "user", "content": "Add it up."}
+CALLS = [{"id": name, "type": "function", "function": {"name": "add", "arguments": "{}"}} for name in "abc"]
+RESULTS = [{"role": "tool", "tool_call_id": name, "content": "7"} for name in "abc"]
+TOOLS = [{"type": "function", "function": {"name": "add"}}]
+THINKING = {
+    "openrouter": {"reasoning": "Hm.", "reasoning_details": [{"type": "reasoning.text", "signature": "sig"}]},
+    "litellm": {"reasoning_content": "Hm.", "thinking_blocks": [{"type": "thinking", "signature": "sig"}]},
+}
+
+
+def request(*messages, model="anthropic/claude-opus-5.5", **more):
+    return {"model": model, "messages": list(messages), "tools": TOOLS, **more}
+
+
+@pytest.mark.parametrize("route", ["gateway", "direct"])
+def test_markers_go_on_parts_and_notes_in_a_user_turn(route):
+    chat = start("openai-chat", route=route, strict=True)
+    first = prepare(chat, request(USER))
+    second = prepare(chat, request(USER, {"role": "assistant", "tool_calls": CALLS}, *RESULTS), "next")
+    assert first["messages"][0]["content"][0]["cache_control"] == {"type": "ephemeral", "ttl": "1h"}
+    assert second["messages"][0] == first["messages"][0]
+    assert second["messages"][3:6] == RESULTS
+    note = second["messages"][6]
+    assert (note["role"], note["content"][0]["cache_control"]) == ("user", {"type": "ephemeral"})
+    assert (second["tools"], chat.forecast().cause) == (TOOLS, None)
+
+
+def test_a_marker_copied_onto_every_message_is_capped():
+    history = [USER, {"role": "assistant", "content": "Yes.", "tool_calls": CALLS}, *RESULTS]
+    marked = [message | {"cache_control": {"type": "ephemeral"}} for message in history]
+    assert count_key(prepare(start("openai-chat", route="gateway"), request(*marked)), "cache_control") == 4
+
+
+def test_our_tail_marker_replaces_the_top_level_one():
+    body = request(USER, extra_body={"cache_control": {"type": "ephemeral", "ttl": "1h"}, "provider": {}})
+    prepared = prepare(start("openai-chat", route="gateway"), body)
+    assert prepared["extra_body"] == {"provider": {}}
+    assert prepared["messages"][-1]["content"][0]["cache_control"]["ttl"] == "1h"
+
+
+@pytest.mark.parametrize("gateway", THINKING)
+def test_signed_thinking_stays_under_its_own_prefix_only(gateway):
+    chat, bare = start("openai-chat", route="gateway"), {"role": "assistant", "tool_calls": CALLS}
+    reply = bare | THINKING[gateway]
+    prepare(chat, request(USER))
+    chat.record({"choices": [{"message": reply}], "usage": {"prompt_tokens": 9}})
+    assert prepare(chat, request(USER, reply, *RESULTS), "next")["messages"][2] == reply
+    lost = start("openai-chat", route="gateway")
+    assert prepare(lost, request(USER, reply, *RESULTS))["messages"][2] == bare
+
+
+@pytest.mark.parametrize("model", ["google/gemini-3.5-flash", "openai/gpt-5.6", "qwen/qwen3-max"])
+def test_other_models_behind_a_gateway_get_no_markers(model):
+    prepared = prepare(start("openai-chat", route="gateway"), request(USER, model=model))
+    assert all(isinstance(message["content"], str) for message in prepared["messages"])
+    assert prepared.keys() == {"model", "messages", "tools"}
