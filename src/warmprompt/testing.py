@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from rich.console import Console, Group
 
@@ -19,6 +20,7 @@ from .errors import RequestError
 from .profiles import Api, Route
 from .report.audit_text import problems
 from .wire import wire_for
+from .wire.base import field
 
 __all__ = ["assert_cache_safe"]
 
@@ -42,6 +44,12 @@ def assert_cache_safe(
         allow: Causes that are no failure, such as `model_changed`.
     """
     __tracebackhide__ = True
+    if unknown := sorted(set(allow) - set(get_args(Cause))):
+        raise RequestError(f"{unknown[0]!r} is no cause; allow takes a list of {', '.join(get_args(Cause))}.")
+    if isinstance(requests, Sequence) and _share_a_history(requests):
+        warnings.warn(
+            "These requests hold one list of messages, so no edit can show; copy each when sent.", stacklevel=2
+        )
     auditor, copier = Auditor(priced=False, profile=_NO_MINIMUM), Copier(wire_for(api or "anthropic"))
     for number, request in enumerate(requests, 1):
         try:
@@ -60,3 +68,11 @@ def assert_cache_safe(
         Console(file=text, width=100, color_system=None, markup=False, emoji=False).print(Group(*problems(audit)))
         lines = map(str.rstrip, text.getvalue().splitlines())
         raise AssertionError("\n".join(["These requests break the prompt cache or a provider's rule.", *lines]))
+
+
+def _share_a_history(requests: Sequence[Any]) -> bool:
+    """As the arguments that a mock recorded do, when the agent appends to its list."""
+    found = [field(each, "messages") or field(each, "input") or field(each, "contents") for each in requests]
+    return (
+        len(found) > 1 and isinstance(found[0], list) and len(found[0]) > 1 and all(each is found[0] for each in found)
+    )

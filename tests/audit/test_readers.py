@@ -118,7 +118,7 @@ def test_a_record_has_the_line_where_it_starts(read, name, start):
 
 def test_our_own_log(read):
     fields = {"time": 5.5, "api": "anthropic", "route": "gateway", "conversation": "c", "request": REQUEST}
-    fields |= {"usage": USAGE, "response_id": "r", "ping": True, "sections": {"rules": "Be brief"}}
+    fields |= {"usage": USAGE, "response_id": "r", "sections": {"rules": "Be brief"}}
     [item] = read(lines({"warmprompt_log": 1, **fields}))
     assert item == Exchange(item.file, 1, **fields)
     with pytest.raises(LogError, match=r"line 1: the log has format 2.*Upgrade"):

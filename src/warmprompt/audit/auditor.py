@@ -23,7 +23,7 @@ from .records import Exchange, Skipped
 from .replay import Replay
 from .results import Audit, Cost, Finding, Miss, Row
 from .serving import Moment, Server, marks_of
-from .violations import Thinking, violations
+from .violations import Thinking, drops_stale_thinking, violations
 
 _FIRST_BYTE = 1.0  # seconds until a response begins, which no log records
 _PLAUSIBLE_SCALE = (0.25, 4.0)
@@ -81,7 +81,8 @@ class Auditor:
     def _violations(self, logged: Logged, call: Call, parent: Sent | None) -> tuple[str, ...]:
         status, earlier = logged.exchange.status, parent.call if parent else None
         accepted = logged.usage is not None or (status or 400) < 300
-        stale = None if logged.parts.continues else self._thinking.violation(call, earlier, check=not accepted)
+        check = not accepted and not drops_stale_thinking(logged.body)
+        stale = None if logged.parts.continues else self._thinking.violation(call, earlier, check=check)
         if accepted:
             return ()
         is_sound = parent and not self.audit.rows[parent.number - 1].violations
@@ -122,7 +123,7 @@ class Auditor:
         stored = max(outcome.writes, default=outcome.hit)
         stored = stored if call.chain.keys[stored] in self._server.cache.entries else -1
         named = (row.number, conversation, exchange.conversation)
-        sent = Sent(*named, call, *moment, stored, scale, exchange.sections, row.follows)
+        sent = Sent(*named, call, *moment, stored, scale, row.follows)
         handles = [exchange.response_id, logged.parts.continues if logged.parts.open_ended else None]
         self._lineage.add(sent, list(filter(None, handles)), parent)
         if self._replay:

@@ -53,6 +53,7 @@ class Call:
     numbered_from: int  #: The index in the request of the first message that is no system prompt.
     markers: dict[int, str]
     automatic: str | None
+    sections: Mapping[str, str]  #: The opening words of each, in warmprompt's own log.
 
     @property
     def history(self) -> list[int]:
@@ -175,7 +176,9 @@ class CallReader:
         opening = len(listed) - len(messages) if isinstance(listed, list) else 0
         places = (len(declared) + 3, len(head), reply_start)
         facts = (logged.api, logged.route, parts.model, profile)
-        return Call(*facts, chain, *places, [*earlier, *messages], opening, markers, automatic)
+        return Call(
+            *facts, chain, *places, [*earlier, *messages], opening, markers, automatic, logged.exchange.sections or {}
+        )
 
     def _blocks(
         self, logged: Logged, values: Sequence[Any], build: Callable[[Any, Any], Sequence[Block]]

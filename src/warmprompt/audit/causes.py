@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import compress
+from math import ceil
 from operator import sub
 
 from ..cache.simulate import Cause, Outcome
@@ -52,7 +53,7 @@ class Case:
         elif self._has_expired():
             return None
         else:
-            found = difference(before, call, at, self.earlier.sections)
+            found = difference(before, call, at)
             if found.pattern not in ("timestamp", "id", "tool_order", "key_order") or found.kept < _SHORTFALL:
                 return None
             miss = Miss(found.cause, *self._changed_and_repeated(at, call.history_start, found.kept), found)
@@ -71,7 +72,7 @@ class Case:
             return Miss("expired", 0, self._unread(at - 1), detail=self._after_pause())
         if at == len(call.chain.keys):  # rewound to a point where nothing is stored
             return None
-        found = difference(before, call, at, self.earlier.sections)
+        found = difference(before, call, at)
         grew = call.reply_start and len(call.messages) > len(before.messages)
         end = call.reply_start if grew and call.reply_start else len(call.chain.keys)
         changed, repeated = self._changed_and_repeated(at, end, found.kept)
@@ -145,7 +146,7 @@ class Case:
         repeated = float(sum(compress(sizes, map(known.__contains__, chain.digests[start:end]))))
         if start <= at < end and chain.digests[at] not in known:
             repeated += sizes[at - start] * kept
-        return round((sum(sizes) - repeated) * self.scale), round(repeated * self.scale)
+        return ceil((sum(sizes) - repeated) * self.scale), round(repeated * self.scale)
 
 
 def duration(seconds: float) -> str:

@@ -58,7 +58,7 @@ def _unchanged(first: str, second: str) -> int:
     return start + end + sum(len(line) for line in second[start : len(second) - end].splitlines() if line in lines)
 
 
-def difference(earlier: Call, call: Call, at: int, sections: Mapping[str, str] | None) -> Difference:
+def difference(earlier: Call, call: Call, at: int) -> Difference:
     """`at` is the first position whose blocks differ."""
     old, new = _block(earlier, at), _block(call, at)
     # A block that came or went has shifted the others.
@@ -75,17 +75,19 @@ def difference(earlier: Call, call: Call, at: int, sections: Mapping[str, str] |
     before, after = first[start : len(first) - end], second[start : len(second) - end]
     lead, trail = first[max(0, start - _CONTEXT) : start], first[len(first) - end :][:_CONTEXT]
     pattern = _pattern(first, second, lead + before + trail, lead + after + trail)
+    lead, trail = "…" * (start > _CONTEXT) + lead, trail + "…" * (end > _CONTEXT)
     cause: Cause
     message = None
     if old.role == "settings":
-        cause, pattern = "model_changed" if old.kind == "model" else "settings_changed", None
+        cause, pattern, offset = "model_changed" if old.kind == "model" else "settings_changed", None, 0
         place, lead, before, after, trail = _options(old, new), "", old.text, new.text, ""
     elif old.role == "tools":
         cause, place = "tools_changed", f"tool {old.ref or new.ref}"
         if sorted(earlier.chain.digests[2 : earlier.system_start]) == sorted(call.chain.digests[2 : call.system_start]):
-            place, pattern, lead, before, after, trail = "tool list", "tool_order", "", old.ref, new.ref, ""
+            place, pattern, offset = "tool list", "tool_order", 0
+            lead, before, after, trail = "", _tool_names(earlier), _tool_names(call), ""
     elif at < max(earlier.history_start, call.history_start):
-        cause, place = "system_changed", _section(new.text or old.text, offset, sections)
+        cause, place = "system_changed", _section(old.text, new.text, offset, earlier.sections, call.sections)
     else:
         cause, place = "messages_changed", _MESSAGES.get(old.kind, f"{old.role} message")
         message = earlier.numbered_from + _message_at(earlier.messages, at - earlier.history_start)
@@ -156,8 +158,21 @@ def _options(old: Block, new: Block) -> str:
     return ", ".join(key for key in before | after if before.get(key) != after.get(key)) or "settings"
 
 
-def _section(text: str, offset: int, sections: Mapping[str, str] | None) -> str:
-    starts = {text.find(opening): name for name, opening in (sections or {}).items() if opening}
+def _tool_names(call: Call) -> str:
+    return ", ".join(block.ref for block in call.chain.blocks[: call.system_start] if block.role == "tools")
+
+
+def _section(old: str, new: str, offset: int, *sections: Mapping[str, str]) -> str:
+    """`sections` has the opening words of each, for the old text and for the new."""
+    text = old if offset == len(new) else new
+    if offset == min(len(old), len(new)):  # text came or went at the end, perhaps a whole section
+        offset = len(text) - len(text[offset:].lstrip())
+    starts = {
+        within.find(opening): name
+        for within, openings in zip((old, new), sections, strict=True)
+        for name, opening in openings.items()
+        if opening
+    }
     if begun := [start for start in starts if 0 <= start <= offset]:
         return f"section {starts[max(begun)]}"
     title, position = "", 0

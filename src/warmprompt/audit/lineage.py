@@ -28,7 +28,6 @@ class Sent:
     ready: float
     stored: int  #: The last block that it left in the cache, or -1.
     scale: float  #: Reported tokens over estimated ones.
-    sections: dict[str, str] | None
     parent: int | None
     landmarks: list[object] = field(default_factory=list)
     weight: int = 0

@@ -15,9 +15,9 @@ from typing import IO, Any
 
 from ..errors import LogError
 from .decoding import BadRecord, Records, json_document, json_lines, yaml_cassette
-from .records import LOG_VERSION, Exchange, Skipped, to_exchange
+from .records import Exchange, Skipped, to_exchange
 
-__all__ = ["LOG_VERSION", "Exchange", "Skipped", "read_log"]
+__all__ = ["Exchange", "Skipped", "read_log"]
 
 _BUFFER_BYTES = 2**20
 _DOCUMENT = re.compile(

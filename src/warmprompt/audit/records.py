@@ -7,11 +7,10 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from ..conversation.accounts import LOG_VERSION
 from ..errors import LogError
 from .decoding import BadRecord, parse_json
 from .responses import from_base64, inflate, usage_and_id
-
-LOG_VERSION = 1
 
 _MODEL_PATH = re.compile(
     r"(?:^|/)(?:messages|chat/completions|responses|converse|converse-stream)/?$|(?::|%3A)(?:stream)?generateContent$",
@@ -46,7 +45,6 @@ class Exchange:
     conversation: str | None = None
     route: str | None = None
     sections: dict[str, str] | None = None
-    ping: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +96,6 @@ def _from_own_log(file: str, line: int, record: dict[str, Any]) -> Exchange:
         conversation=_field(record, "conversation", str),
         route=_field(record, "route", str),
         sections=sections,
-        ping=bool(_field(record, "ping", bool)),
     )
     _fill(exchange, record)
     return exchange
@@ -134,7 +131,7 @@ def _fill(exchange: Exchange, record: dict[str, Any]) -> None:
 def _field(record: dict[str, Any], name: str, kind: type) -> Any:
     value = record.get(name)
     if value is not None and not isinstance(value, kind):
-        expected = {dict: "a JSON object", str: "text", bool: "true or false"}[kind]
+        expected = {dict: "a JSON object", str: "text"}[kind]
         raise BadRecord(f'"{name}" is not {expected}')
     return value
 

@@ -7,7 +7,8 @@ from itertools import islice
 
 from ..cache.blocks import Block
 from ..cache.rules import marker_violations, unanswered_calls
-from ..plain import common_length, extend
+from ..plain import Json, common_length, extend
+from ..wire.base import field
 from .calls import Call, Logged
 
 _MOST_SIGNATURES = 100_000
@@ -36,6 +37,12 @@ def violations(logged: Logged, call: Call, earlier: Call | None) -> Iterator[str
     yield from wire.violations(parts.messages[max(0, start - 1) :], profile)
     for ref in unanswered_calls([block for blocks in call.messages[start:] for block in blocks]):
         yield f"the tool call {ref} has no result in the next turn; add one, even if only 'cancelled'"
+
+
+def drops_stale_thinking(body: Json) -> bool:
+    """Whether the request asks the server to drop such blocks, rather than refuse it."""
+    options = body.get("additionalModelRequestFields") or body
+    return bool(field(options, "thinking", "block_binding", "prefix_mismatch_behavior") == "drop_block")
 
 
 class Thinking:

@@ -21,6 +21,7 @@ _MOST_LISTED = 200
 
 class Bar(NamedTuple):
     name: str
+    first: int  #: The number of its first request.
     read: int
     written: int
     uncached: int
@@ -47,7 +48,9 @@ def _bars(audit: Audit) -> Iterator[Bar]:
         read, written, uncached = (sum(column) // len(rows) for column in zip(*counts, strict=True))
         rank = min((ranks[row.finding] for row in rows if row.finding in ranks), default=None)
         pause = max(row.pause or 0 for row in rows)
-        yield Bar(_name(rows), read, written, uncached, rank, duration(pause) if pause > _PAUSE else None)
+        yield Bar(
+            _name(rows), rows[0].number, read, written, uncached, rank, duration(pause) if pause > _PAUSE else None
+        )
 
 
 def _name(rows: list[Row]) -> str:

@@ -58,6 +58,7 @@ class Bedrock(Wire):
         for index, part in enumerate(content):
             if _POINT not in part:
                 blocks.append(_block(role, part, index))
+                blocks[-1].markable |= _pads_document(content, index)
             elif blocks:
                 blocks[-1].ttl = _ttl(part)
             else:  # nothing precedes it here, so it is moved back, unless that would empty the message
@@ -79,7 +80,7 @@ class Bedrock(Wire):
         if isinstance(content, str) or len(content) < 2:
             return message, None
         groups = _with_their_points(content)
-        kept = [part for part in content if "text" not in part or part["text"].strip()]
+        kept = [part for at, part in enumerate(content) if part.get("text", ".").strip() or _pads_document(content, at)]
         if len(kept) < len(content) and any(_POINT not in part for part in kept):
             groups, fault = _with_their_points(kept), "has an empty text block"
         else:
@@ -155,6 +156,11 @@ def _point(ttl: str) -> Json:
 
 def _ttl(part: Json) -> str | None:
     return (part[_POINT].get("ttl") or "5m") if _POINT in part else None
+
+
+def _pads_document(parts: Sequence[Json], index: int) -> bool:
+    """White space after a document is accepted, and gives a cachePoint a legal place there."""
+    return index > 0 and "document" in parts[index - 1] and bool(parts[index].get("text"))
 
 
 def _with_their_points(parts: Sequence[Json]) -> list[list[Json]]:
