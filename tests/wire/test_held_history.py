@@ -31,16 +31,19 @@ def tool(name):
 
 
 class Server:
-    """Keeps messages, but never `instructions`, `system` or `tools`."""
+    """Keeps messages and a thread's `system`, but never `instructions` or `tools`."""
 
     def __init__(self):
-        self.kept, self.view, self.tools = {}, "", set()
+        self.kept, self.systems, self.view, self.tools = {}, {}, "", set()
 
     def answer(self, request, *, compact=False):
         before = request.get("conversation") or request.get("previous_response_id")
         before = before or request.get("thread", {}).get("previous_message_id")
         items = [*self.kept.get(before, ()), *(request.get("input") or request["messages"])]
         head = request.get("instructions") or text_of(request.get("system"))
+        if before and "thread" in request:
+            assert not request.keys() & {"system", "tools"}
+            head = self.systems[before]
         self.view = "\n".join([head, *(text_of(item.get("content")) for item in items)])
         self.tools = {each["name"] for holder in (request, *items) for each in holder.get("tools", ())}
         if choice := request.get("tool_choice"):
@@ -48,7 +51,7 @@ class Server:
             assert allowed <= self.tools
             self.tools = allowed
         name = f"reply-{len(self.kept)}"
-        self.kept[name] = [] if compact else items
+        self.kept[name], self.systems[name] = [] if compact else items, head
         if "conversation" in request:
             self.kept[before] = self.kept[name]
         output = [{"type": "compaction"}] * compact

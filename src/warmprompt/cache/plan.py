@@ -18,7 +18,7 @@ class Landmarks:
 
     last_tool: int | None
     zone_ends: Mapping[int, int]
-    previous: int | None  #: The longest prefix that an earlier request stored.
+    previous: tuple[int, ...]  #: Where earlier requests ended, the longest prefix first.
     tail: int | None  #: The last block that the next request will repeat.
 
 
@@ -50,8 +50,10 @@ def _wishes(
     if tail is not None:
         yield tail, tail_ttl
         # Blocks are counted one by one, the stricter of the ways in which platforms count.
-        for previous in worthwhile(landmarks.previous):
-            if previous < tail and not any(0 <= at - previous < profile.lookback for at in (tail, *theirs)):
+        probing = [tail, *theirs]
+        for previous in (at for end in landmarks.previous for at in worthwhile(end)):
+            if previous < tail and not any(0 <= at - previous < profile.lookback for at in probing):
+                probing.append(previous)
                 yield previous, tail_ttl
     for zone in (2, 1):
         yield from ((at, head_ttl) for at in worthwhile(landmarks.zone_ends.get(zone)))

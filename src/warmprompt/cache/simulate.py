@@ -50,7 +50,7 @@ class Cache:
 
     def longest(self, chain: Chain) -> int:
         """The last position whose prefix was ever stored, alive or not, or -1."""
-        return next(self._stored(chain, range(len(chain.keys) - 1, -1, -1)), -1)
+        return next(self.stored(chain, range(len(chain.keys) - 1, -1, -1)), -1)
 
     def serve(
         self,
@@ -69,7 +69,7 @@ class Cache:
         stored prefix is found. New entries can be read from `ready` on. `scale` corrects the estimated lengths.
         """
         probed = _probes(chain, marks, profile, automatic)
-        hit = next((at for at in self._stored(chain, probed) if self._usable(chain.keys[at], now)), -1)
+        hit = next((at for at in self.stored(chain, probed) if self._usable(chain.keys[at], now)), -1)
         cause = self._why_no_more(chain, hit, now)
         ordered = sorted(marks)[-profile.max_markers :] if profile.cache == "exact" else sorted(marks)
         storable = [at for at in ordered if chain.reaches(at, profile.minimum / scale)]
@@ -115,7 +115,7 @@ class Cache:
         if len(self.entries) > 2 * size:
             self.entries = dict(list(self.entries.items())[-size:])
 
-    def _stored(self, chain: Chain, positions: Iterable[int]) -> Iterator[int]:
+    def stored(self, chain: Chain, positions: Iterable[int]) -> Iterator[int]:
         keys, entries = chain.keys, self.entries
         return (at for at in positions if keys[at] in entries)
 

@@ -73,6 +73,7 @@ class Drafter:
         self.events = [*telling.current.events, *telling.events]
         was_held = self.continues and telling.keeps_head and telling.head.among_messages
         self.head_is_held = was_held and not any(step.is_horizon for step in telling.steps)  # or a summary replaced it
+        self.head_is_held |= reading.parts.head_is_fixed
         self.zones = {} if self.head_is_held else telling.head.system_zones
 
     def draft(self, scratch: Scratch, *, strict: bool, head_only: bool) -> Draft:
@@ -155,6 +156,8 @@ class Drafter:
         current, match = self.reading.toolset.texts, self.telling.match
         if match is None or not self.telling.keeps_head:
             return ToolPlan(current)
+        if self.reading.parts.head_is_fixed:
+            return ToolPlan(match.line.tools)
         if current == match.line.tools and not any(map(attrgetter("tools"), match.steps)):
             return ToolPlan(current)
         # A change counts only if the server surely got it, and no compaction has hidden it since.
@@ -185,7 +188,7 @@ class Drafter:
         if profile.binds_thinking and not self.continues:
             cut = thinking_cut(self.reading.history.turns, steps, frame, needs_record=self.options.needs_record)
         unanswered = telling.match.unanswered if telling.match and telling.keeps_head else None
-        if unanswered and not self.continues:
+        if unanswered and unanswered.frame == frame and not self.continues:  # else a side call, whose cut is its own
             before, cut = max(before, unanswered.cut), max(cut, unanswered.cut)
         if cut > before:
             message = f"Thinking was removed from the first {cut} messages: the prefix that it was made under is gone."
@@ -207,14 +210,23 @@ class Drafter:
             openings = tuple(change.shown(self.telling.head.wording) for change in latest)
             near_end = range(max(body.messages_start, tail - _LATEST_WITHIN), tail + 1)
             tail = next((at - 1 for at in near_end if blocks[at].text.startswith(openings)), tail)
-        previous = cache.longest(chain)
-        if previous < body.messages_start and self.telling.match is None:
-            # The state may have been lost while the cache was not: the last request then ended before the last reply.
-            earlier = range(tail, body.messages_start, -1)
-            previous = next((at - 1 for at in earlier if blocks[at].role == "assistant" != blocks[at - 1].role), -1)
         zone_ends = {zone: body.system_start + index for index, zone in enumerate(self.zones)}
-        has_previous = previous >= body.messages_start and not self.continues
-        return Landmarks(body.last_tool, zone_ends, previous if has_previous else None, None if head_only else tail)
+        previous = () if self.continues else self._earlier_ends(chain, cache, body.messages_start, tail)
+        return Landmarks(body.last_tool, zone_ends, previous, None if head_only else tail)
+
+    def _earlier_ends(self, chain: Chain, cache: Cache, start: int, tail: int) -> tuple[int, ...]:
+        """The ends of the last unanswered request, which may never have arrived, and of the last answered one.
+
+        What this request itself would store is passed over, so that its retry has the same markers.
+        """
+        blocks = chain.blocks
+        back = range(chain.markable_up_to(tail) or 0, start, -1)
+        reply = next((at for at in back if blocks[at].role == "assistant" != blocks[at - 1].role), start)
+        unmarked = (at for at in range(back.start - 1, reply - 1, -1) if not blocks[at].ttl)
+        unanswered = next(cache.stored(chain, unmarked), -1)
+        # An entry may be forgotten here and alive there: the last request then ended before the last reply.
+        answered = next(cache.stored(chain, range(reply - 1, start - 1, -1)), reply - 1)
+        return tuple(at for at in (unanswered, answered) if at >= start)
 
     def _head_marks(self, landmarks: Landmarks) -> dict[int, str]:
         """The caller's markers on tools and on its system prompt, at the places that stand for theirs."""

@@ -120,10 +120,17 @@ def matches(lines: Sequence[Line], history: History, anchor: int, tools: tuple[s
         last = match.unanswered or (match.steps[-1] if match.steps else Step(0, 0))
         signature = history.turns[last.count].signature if last.count < len(history.turns) else None
         made_the_reply = signature is not None and short_digest(signature) in last.receipt.signatures
-        return last.count, made_the_reply, match.line.tools == tools, match.common == len(match.line.keys), match.common
+        newer = found[: next(index for index, other in enumerate(found) if other is match)]
+        is_whole = match.common == len(match.line.keys) and not any(_supersedes(other, match) for other in newer)
+        return last.count, made_the_reply, match.line.tools == tools, is_whole, match.common
 
     found = [match for line in reversed(lines) if (match := _match(line, history, anchor))]
     return sorted(found, key=rank, reverse=True)
+
+
+def _supersedes(newer: Match, older: Match) -> bool:
+    """Whether a line went on from the reply in question, having sent something else than `older` before it."""
+    return newer.common > older.common and (newer.steps != older.steps or newer.line.head != older.line.head)
 
 
 def _match(line: Line, history: History, anchor: int) -> Match | None:

@@ -159,7 +159,7 @@ def _offsets(draft: Draft) -> dict[str, int]:
 
 def _breakpoints(draft: Draft) -> Iterator[Breakpoint]:
     marks = draft.landmarks
-    names = {marks.last_tool: "tools", marks.previous: "previous tail", marks.tail: "tail"}
+    names = {marks.last_tool: "tools", marks.tail: "tail"} | dict.fromkeys(marks.previous, "previous tail")
     names |= {end: f"zone {zone}" for zone, end in marks.zone_ends.items()}
     for at, ttl in draft.marks.items():
         theirs = at in draft.callers_marks

@@ -12,6 +12,7 @@ from .budget import Budget
 from .compose import lead_target
 from .events import Event
 from .facts import Fact, Head
+from .history import Turn
 from .journal import Line, Match, Step, continuation, matches
 from .notes import Change, applied, changes
 from .order import USER_TURN
@@ -69,7 +70,8 @@ class Teller:
                 self = replace(self, reading=replace(reading, system=_callers_system(match)))
         else:
             found = matches(lines, reading.history, reading.anchor, reading.toolset.texts)
-            match = next((match for match in found if not self._has_another_prompt(match)), None)
+            fitting = (match for match in found if not (self._has_another_prompt(match) or self._hides_lead(match)))
+            match = next(fitting, None)
         if match is None:
             current = await self._current(lines[-1] if lines else None, again=True)
             return self._rebuilt(None, current, "it continues no earlier request" if lines else None)
@@ -102,7 +104,7 @@ class Teller:
     def _rebuilt(self, match: Match | None, current: Current, reason: str | None) -> Telling:
         reading = self.reading
         lasting, latest = self._by_delivery(current.facts, {})
-        has_lead = not reading.parts.continues and lead_target(reading.history.turns) is not None
+        has_lead = self._has_place_for_lead()
         first = tuple(fact for fact in lasting if has_lead or fact.zone != USER_TURN)
         # A conversation on a server may be empty, or hold notes of which we know nothing. Only a note serves both.
         may_be_empty = reading.parts.open_ended and lead_target(reading.history.turns) is not None
@@ -116,6 +118,9 @@ class Teller:
             told |= {fact.name: fact._replace(text="") for fact in first if fact.labelled}
             absent = (name for name, known in current.values.items() if known.content is None)
             told |= {name: Fact(name, "", 3, labelled=True) for name in absent}
+        if reading.parts.head_is_fixed:  # under a head that we do not know, so a note says everything
+            told = {name: fact for name, fact in told.items() if not fact.text}
+            head = replace(head, facts=tuple(told.values()))
         note = changes(told, lasting)
         events = [Event("rebuild", f"The head was written anew, because {reason}.")] if reason else []
         telling = Telling(match, head, (), note, latest, applied(told, note), current, events=events)
@@ -161,6 +166,16 @@ class Teller:
         tokens = sum(map(attrgetter("note_tokens"), telling.steps))
         return "notes took a tenth of the window" if tokens > self.reading.profile.window * _NOTES_SHARE else None
 
+    def _has_place_for_lead(self) -> bool:
+        """Whether the model would see text that opens the first user turn."""
+        turns = self.reading.history.turns
+        at = None if self.reading.parts.continues else lead_target(turns)
+        return at is not None and not _has_compaction(turns[at:])
+
+    def _hides_lead(self, match: Match) -> bool:
+        """With no step in common, there is none to record that a compaction follows the head's first user turn."""
+        return not match.steps and USER_TURN in match.line.head.zones and not self._has_place_for_lead()
+
     def _has_bound_thinking(self, match: Match) -> bool:
         kept = self.reading.history.turns[match.steps[-1].cut if match.steps else 0 :]
         return self.reading.profile.binds_thinking and any(turn.signature is not None for turn in kept)
@@ -184,12 +199,18 @@ class Teller:
         """A compaction block in the newest reply hides every earlier note from the model."""
         if not match.steps or self.reading.parts.continues:
             return match
-        since = self.reading.history.turns[match.steps[-1].count :]
-        compacted = any(block.kind == "compaction" for turn in since for block in turn.blocks)
-        if compacted == match.steps[-1].compacted:
+        last = match.steps[-1]
+        compacted = _has_compaction(self.reading.history.turns[last.count :])
+        if compacted == last.compacted == last.is_horizon:
             return match
-        steps = (*match.steps[:-1], replace(match.steps[-1], compacted=compacted))
-        return replace(match, steps=steps)
+        receipt = last.receipt
+        if receipt.compacted and not compacted:  # the history goes on from another reply than the one recorded
+            receipt = replace(receipt, compacted=False, handles=())
+        return replace(match, steps=(*match.steps[:-1], replace(last, compacted=compacted, receipt=receipt)))
+
+
+def _has_compaction(turns: Sequence[Turn]) -> bool:
+    return any(block.kind == "compaction" for turn in turns for block in turn.blocks)
 
 
 def _callers_system(match: Match) -> list[Fact]:

@@ -55,6 +55,7 @@ class Anthropic(Wire):
             automatic=ttl_of(request),
             held=bool(thread),
             continues=field(thread, "previous_message_id"),
+            head_is_fixed=bool(field(thread, "previous_message_id")),
         )
 
     def role(self, message: Json) -> Role:
@@ -124,7 +125,7 @@ class Anthropic(Wire):
         prepared = without(request, "system", *["cache_control"] * profile.markers) | {"messages": messages}
         if profile.global_scope and system and "cache_control" in system[0]:
             system = [{**system[0], "cache_control": {**system[0]["cache_control"], "scope": "global"}}, *system[1:]]
-        if tools:
+        if tools and not field(request, "thread", "previous_message_id"):
             prepared["tools"] = tools
         if system:
             prepared["system"] = system

@@ -30,6 +30,7 @@ class Parts:
     held: bool = False  #: The server keeps this request's messages.
     continues: str | None = None  #: The id of the response, or the conversation, that the server will put first.
     open_ended: bool = False  #: `continues` names a conversation, which may still be empty.
+    head_is_fixed: bool = False  #: The server has the system prompt and tools, and refuses to be sent them again.
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,8 @@ class Gemini(Wire):
                 *[{"functionDeclarations" if is_rest else "function_declarations": functions}] * bool(functions),
                 *(live[tool[_LIVE]] if _LIVE in tool else tool for tool in tools if "functionDeclarations" not in tool),
             ]
-        prepared = options if is_rest else dict(request) | ({"config": options} if options else {})
+        has_config = options or request.get("config")
+        prepared = options if is_rest else dict(request) | ({"config": options} if has_config else {})
         return prepared | {"contents": messages}
 
     def usage(self, usage: Mapping[str, Any]) -> Usage | None:
