@@ -66,7 +66,8 @@ class Annotator:
         for index in range(min(steps[-1].cut, len(turns))):
             if turns[index].signature is not None:
                 turns[index] = self._without_thinking(turns[index])
-        if opens and (lead := self.head.zones.get(USER_TURN)) and (at := lead_target(turns)) is not None:
+        lead = self.head.zones.get(USER_TURN) if opens else None
+        if lead and not self.profile.notes_first and (at := lead_target(turns)) is not None:
             turns[at] = Turn.of(self.wire, self.wire.with_lead(turns[at].payload, lead, self.profile))
         sent: list[Turn] = []
         done = 0
@@ -76,7 +77,10 @@ class Annotator:
                 sent += turns[done:target]
                 sent += self._annotated(turns, target, step, note)
                 done = target + 1
-        return sent + turns[done:]
+        sent += turns[done:]
+        if lead and self.profile.notes_first and (at := lead_target(sent)) is not None:
+            sent[at] = self._led_by([lead], sent[at])  # first values stand before a note in the same turn
+        return sent
 
     def _without_thinking(self, turn: Turn) -> Turn:
         turn.without_thinking = turn.without_thinking or Turn.of(self.wire, self.wire.without_thinking(turn.payload))

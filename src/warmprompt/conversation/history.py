@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ..cache.blocks import Block, Role
 from ..errors import RequestError
 from ..plain import Json, extend
-from ..wire.base import Wire
+from ..wire.base import MARKERS, Wire
 
 T = TypeVar("T")
 MAX_NESTING = 128
@@ -77,9 +77,14 @@ class Copier:
         return self.copy(value, depth + 1)
 
     def _first_order(self, keys: frozenset[Any], value: Json) -> tuple[Any, ...]:
+        order = tuple(value)
         if self.orders is not None and len(self.orders) < _MOST_KEY_ORDERS:
-            self.orders[keys] = tuple(value)
-        return tuple(value)
+            # A part is the same with and without a marker.
+            bare = tuple(key for key in order if key not in MARKERS)
+            if (known := self.orders.setdefault(frozenset(bare), bare)) != bare:
+                order = (*known, *(key for key in order if key in MARKERS))
+            self.orders[keys] = order
+        return order
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from ..plain import Json, compact
 from ..profiles import Profile
 from ..usage import Usage
 
+MARKERS = ("cache_control", "prompt_cache_breakpoint")
+
 
 @dataclass(frozen=True)
 class Parts:
@@ -82,7 +84,7 @@ class Wire(ABC):
 
     def plain_text(self, part: Json) -> str | None:
         """A part's text, if that and a marker are all that it holds."""
-        known = part.keys() <= {"type", "text", "cache_control", "prompt_cache_breakpoint"}
+        known = part.keys() <= {"type", "text", *MARKERS}
         return part["text"] if known and isinstance(part.get("text"), str) else None
 
     def marker_of(self, part: Json) -> str | None:

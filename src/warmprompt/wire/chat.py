@@ -12,7 +12,20 @@ from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
 from .anthropic import NO_THINKING, cache_control, ttl_of
-from .base import Parts, Reply, ToolChange, Wire, count, field, given, inclusive_usage, listed, model_of, without
+from .base import (
+    MARKERS,
+    Parts,
+    Reply,
+    ToolChange,
+    Wire,
+    count,
+    field,
+    given,
+    inclusive_usage,
+    listed,
+    model_of,
+    without,
+)
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -22,7 +35,6 @@ _ROLES: dict[str, Role] = {
     "function": "user",
     "assistant": "assistant",
 }
-_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _MEDIA = ("image_url", "input_audio", "file")
 #: Where OpenRouter and LiteLLM carry Claude's signed thinking, and the readable copies that go with it.
 _SIGNED_THINKING = ("reasoning_details", "thinking_blocks")
@@ -117,10 +129,10 @@ class Chat(Wire):
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         parts = self.parts(message)
         if message["role"] == "tool":
-            parts = [without(part, *_MARKERS) for part in parts]
+            parts = [without(part, *MARKERS) for part in parts]
         for index, ttl in marks.items():
             if 0 <= index < len(parts):
-                parts[index] = without(parts[index], *_MARKERS) | (marker(ttl) if ttl else {})
+                parts[index] = without(parts[index], *MARKERS) | (marker(ttl) if ttl else {})
         moved = max(marks) >= len(parts) - 1
         return self.with_parts(without(message, "cache_control") if moved else message, parts)
 
@@ -224,7 +236,7 @@ def _block(role: Role, part: Json, index: int) -> Block:
     kind, ttl = part["type"], marker_ttl(part)
     if kind == "text":
         return Block(role, "text", part["text"], index, bool(part["text"].strip()), ttl)
-    text = compact(without(part, *_MARKERS))
+    text = compact(without(part, *MARKERS))
     if kind in _MEDIA:
         return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
     return Block(role, "other", text, index, False, ttl)

@@ -11,11 +11,23 @@ from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
 from .anthropic import NO_THINKING
-from .base import Parts, Reply, ToolChange, Wire, count, field, given, inclusive_usage, listed, model_of, without
+from .base import (
+    MARKERS,
+    Parts,
+    Reply,
+    ToolChange,
+    Wire,
+    count,
+    field,
+    given,
+    inclusive_usage,
+    listed,
+    model_of,
+    without,
+)
 from .chat import choice_mode, in_explicit_mode, marker, marker_ttl, opening
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 _MEDIA = ("input_image", "input_file", "input_audio", "input_video", "computer_screenshot")
 #: Calls that the application answers, each with an item of the same type and `_output`.
 _CALLS = ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
@@ -115,7 +127,7 @@ class Responses(Wire):
 
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         if _type(message) in _OUTPUTS_WITH_PARTS:
-            parts = [without(part, *_MARKERS) for part in self.parts({"content": message["output"]})]
+            parts = [without(part, *MARKERS) for part in self.parts({"content": message["output"]})]
             return {**message, "output": _marked(parts, {len(parts) - 1: marks[0]})}
         return self.with_parts(message, _marked(self.parts(message), marks))
 
@@ -199,7 +211,7 @@ def _needs_message(system: Sequence[Json], profile: Profile) -> bool:
 
 def _marked(parts: list[Json], marks: Mapping[int, str | None]) -> list[Json]:
     for index, ttl in marks.items():
-        parts[index] = without(parts[index], *_MARKERS) | (marker(ttl) if ttl else {})
+        parts[index] = without(parts[index], *MARKERS) | (marker(ttl) if ttl else {})
     return parts
 
 
@@ -207,7 +219,7 @@ def _block(role: Role, part: Json, index: int) -> Block:
     kind, ttl = part["type"], marker_ttl(part)
     if kind in ("input_text", "output_text", "text"):
         return Block(role, "text", part["text"], index, role != "assistant" and bool(part["text"].strip()), ttl)
-    text = compact(without(part, *_MARKERS))
+    text = compact(without(part, *MARKERS))
     if kind in _MEDIA:
         return Block(role, "media", f"[{kind} {digest(text)}]", index, kind in _MEDIA[:3], ttl, media=1)
     return Block(role, "other", text, index, False, ttl)
