@@ -30,21 +30,31 @@ def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, bool]
         name = path.relative_to(folder).as_posix()
         audit, count = audit_logs([path], what_if=False), counts[path.parent.name, bool(flags.get(name))]
         count.update(requests=len(audit.rows), skipped=len(audit.skipped))
-        count["violations"] += false_violations(path)
+        exchanges = [item for item in read_log(path) if isinstance(item, Exchange)]
+        count["violations"] += false_violations(exchanges)
         for row in audit.rows[1:]:
             if row.usage and row.usage.read is not None:
-                error = abs(row.predicted.read - row.usage.read)
+                predicted = predicted_read([each for each in exchanges if each.line <= row.line])
+                error = abs(predicted - row.usage.read)
                 count.update(follow_ups=1, exact=error == 0, near=error <= max(NEAR, 0.05 * row.usage.read))
                 if show_errors and error:
-                    print(name, flags.get(name), row.number, row.predicted.read, row.usage.read, row.cause)
+                    print(name, flags.get(name), row.number, predicted, row.usage.read, row.cause)
     return counts
 
 
-def false_violations(path: Path) -> int:
+def predicted_read(exchanges: list[Exchange]) -> int:
+    """For the last request, by an audit that is never shown its usage."""
+    auditor = Auditor(priced=False)
+    for exchange in [*exchanges[:-1], replace(exchanges[-1], usage=None)]:
+        auditor.add(exchange)
+    return auditor.finish().rows[-1].predicted.read or 0
+
+
+def false_violations(exchanges: list[Exchange]) -> int:
     """Accepted requests that the rules would refuse. The audit trusts a response, so here it is shown none."""
     auditor = Auditor(priced=False)
-    for exchange in read_log(path):
-        if isinstance(exchange, Exchange) and exchange.status == 200:
+    for exchange in exchanges:
+        if exchange.status == 200:
             auditor.add(replace(exchange, status=None, usage=None))
     return sum(bool(row.violations) for row in auditor.finish().rows)
 

@@ -104,6 +104,11 @@ def test_a_heading_that_comes_or_goes_at_the_end_is_named():
         assert miss.difference.place == 'system prompt, "Servers"'
 
 
+def test_a_change_back_to_a_stored_prefix_is_no_miss():
+    requests = [request(history(turn), f"{turn % 2} {RULES}") | {"messages": history(turn)} for turn in range(4)]
+    assert causes(requests) == [None, "system_changed", None, None]
+
+
 def test_a_tool_that_comes_or_goes_is_named():
     assert only_miss(then(tools=[*TOOLS, tool("search")]))[1].difference.place == "tool search"
     assert only_miss(then(tools=TOOLS[::2]))[1].difference.place == "tool edit"

@@ -5,7 +5,7 @@ import sys
 import pytest
 from audit.audit_kit import RULES, history, lines, request, timed, usage
 from audit.test_apis import APIS, body
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import tool
 
@@ -170,7 +170,11 @@ NAMES_AND_USAGE = [
 ]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
+@example(APIS[0], False, 5, True)  # a tool's name
+@example(APIS[0], False, 26, float("inf"))  # a count
+@example(APIS[0], False, 27, 1e308)
+@example(APIS[4], False, 17, {})  # a text
 @given(st.sampled_from(APIS), st.booleans(), st.integers(0, 10**6), st.sampled_from(ODD_VALUES))
 def test_a_value_of_the_wrong_kind_never_gives_a_traceback(api, is_own, place, value):
     name, counts = NAMES_AND_USAGE[APIS.index(api)]

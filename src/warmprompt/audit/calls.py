@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain as joined
 from itertools import repeat
@@ -13,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from ..cache.blocks import Block, Chain, TokenCounter
 from ..conversation.history import checked
+from ..errors import RequestError
 from ..plain import Json
 from ..profiles import Profile, profile_for
 from ..usage import Usage
@@ -35,6 +37,7 @@ _ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking", "redacted_thinking", 
 _GENERATION_BYTES = 24 * 2**20
 _BLOCK_BYTES = 400  # of memory, beside its text
 _MOST_COUNTS = 200_000
+_MOST_TOKENS = 10**10
 
 
 @dataclass(slots=True)
@@ -86,8 +89,17 @@ class Logged:
             named = _MODEL_IN_URL.search(unquote(exchange.url or ""))
             body = {**body, key: named[1] if named else body.get("model") or "unknown"}
         parts = checked("The request", lambda: wire.parse(body))
-        usage = checked("The usage", lambda: wire.usage(exchange.usage or {}))
+        usage = checked("The usage", lambda: _usage(wire, exchange.usage or {}))
         return cls(exchange, api, exchange.route or _route(exchange.url, parts.model), wire, body, parts, usage)
+
+
+def _usage(wire: Wire, reported: Json) -> Usage | None:
+    with suppress(OverflowError):
+        usage = wire.usage(reported)
+        counts = (usage.read, usage.written, usage.uncached, usage.written_long) if usage else ()
+        if all(0 <= (count or 0) < _MOST_TOKENS for count in counts):
+            return usage
+    raise RequestError("a count of tokens is negative or beyond belief")
 
 
 def _api(exchange: Exchange) -> str:
@@ -187,9 +199,9 @@ class CallReader:
         keys = list(map(hash, zip(map(marshal.dumps, values, repeat(2)), repeat(logged.api), repeat(build))))
         found: list[Any] = list(map(self._young.get, keys))
         for index in [index for index, blocks in enumerate(found) if blocks is None]:
-            blocks = self._old.get(keys[index]) or build(logged.wire, values[index])
+            blocks = self._old.get(keys[index]) or _textual(build(logged.wire, values[index]))
             found[index] = self._young[keys[index]] = blocks
-            self._size += size_of(blocks)
+            self._size += _size_of(blocks)
         if self._size > _GENERATION_BYTES:
             self._old, self._young, self._size, self._chains = self._young, {}, 0, {}
         return found
@@ -201,7 +213,13 @@ class CallReader:
         return chain
 
 
-def size_of(blocks: Sequence[Block]) -> int:
+def _textual(blocks: Sequence[Block]) -> Sequence[Block]:
+    if not all(isinstance(block.text, str) and isinstance(block.ref, str) for block in blocks):
+        raise RequestError("a text, a name or an id in it is not text")
+    return blocks
+
+
+def _size_of(blocks: Sequence[Block]) -> int:
     return sum(len(block.text) + _BLOCK_BYTES for block in blocks) + _BLOCK_BYTES
 
 

@@ -66,6 +66,8 @@ class Case:
             return self._unstored(at)
         if at > self.earlier.stored:
             return self._with_prefix_intact(at)
+        if outcome.hit >= max(marks_of(call), default=0):
+            return None  # a change back to what is still stored
         if call.reply_start and min(at, outcome.hit + 1) >= call.reply_start:
             return None  # only the newest turn differs: a branch, or text that was sent for one request
         if self._has_expired():

@@ -43,7 +43,7 @@ class Row:
     pause: float | None  #: Seconds since that one.
     status: int | None
     usage: Usage | None  #: As reported.
-    predicted: Usage  #: By the simulator, before it saw `usage`.
+    predicted: Usage  #: By the simulator, with the lengths that earlier requests reported.
     billed: Usage  #: The reported usage, or the predicted one where the log has no cache counts.
     violations: tuple[str, ...]
     cause: Cause | None = None
