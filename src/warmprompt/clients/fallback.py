@@ -41,6 +41,9 @@ async def plain_request(
         wire.without_thinking(message) if profile.binds_thinking and field(message, key) == thinker else message
         for message in parts.messages
     ]
+    if parts.head_is_fixed:  # after a paused turn, nothing may be added
+        messages += [wire.message("user", system)] if messages and system else []
+        system = []
     if untrusted := head.zones.get(USER_TURN):
         messages.insert(len(messages) if parts.continues else 0, wire.message("user", [wire.text(untrusted)]))
     return wire.assemble(body, parts.tools, system, messages, profile)
