@@ -83,31 +83,49 @@ def tap(response: Any, finish: Callable[[Callable[[], Any]], Coroutine[Any, Any,
     """
     reader = StreamedReply() if streams else WholeReply()
     pending = [finish]
+    is_with_caller = False  # else a response that closes itself may still have bytes to hand over
     inner, async_inner = response.iter_bytes, response.aiter_bytes
+    inner_close, async_inner_close = response.close, response.aclose
 
     async def end() -> None:
         if pending:
             await pending.pop()(reader.reply)
 
     def iter_bytes(*args: Any, **options: Any) -> Iterator[bytes]:
+        nonlocal is_with_caller
         try:
             for chunk in inner(*args, **options):
                 reader.feed(chunk)
                 if reader.is_whole:
                     run_now(end())
+                is_with_caller = True
                 yield chunk
+                is_with_caller = False
         finally:
             run_now(end())
 
     async def aiter_bytes(*args: Any, **options: Any) -> AsyncIterator[bytes]:
+        nonlocal is_with_caller
         try:
             async for chunk in async_inner(*args, **options):
                 reader.feed(chunk)
                 if reader.is_whole:
                     await end()
+                is_with_caller = True
                 yield chunk
+                is_with_caller = False
         finally:
             await end()
 
+    def close() -> None:
+        inner_close()
+        if is_with_caller:
+            run_now(end())
+
+    async def aclose() -> None:
+        await async_inner_close()
+        if is_with_caller:
+            await end()
+
     # Above the transport's own stream, the bytes are decompressed already.
-    response.iter_bytes, response.aiter_bytes = iter_bytes, aiter_bytes
+    vars(response).update(iter_bytes=iter_bytes, aiter_bytes=aiter_bytes, close=close, aclose=aclose)

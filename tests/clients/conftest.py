@@ -1,0 +1,65 @@
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+import redis
+from clients.provider import PATIENCE
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+
+class Stuck(BaseException):
+    """No handler of errors, in warmprompt or in an SDK, swallows it."""
+
+
+@pytest.fixture(autouse=True)
+def deadline():
+    """These tests wait for threads, processes and servers. One that is stuck fails, and the run goes on."""
+
+    def interrupt(*_):
+        raise Stuck
+
+    before = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 2 * PATIENCE, 5)
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, before)
+
+
+class Server:
+    """A redis-server of the tests' own, on loopback."""
+
+    def __init__(self, folder):
+        if not shutil.which("redis-server"):
+            pytest.skip("redis-server is not installed")
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.folder, self.port = folder, probe.getsockname()[1]
+        self.start()
+
+    def client(self, **options):
+        return redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 0), socket_timeout=10, **options)
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        while self.process.poll() is None:
+            try:
+                return self.client().ping()
+            except redis.ConnectionError:
+                time.sleep(0.01)
+        pytest.fail("redis-server did not start")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def server(tmp_path):
+    started = Server(tmp_path)
+    yield started
+    started.stop()
