@@ -25,6 +25,13 @@ SCENES_A_HALF = 32
 REPORT_SEEDS_FROM = 1000
 TOLERANCE_POINTS = 3
 LAYOUTS = ("rewritten", "append", "latest", "auto")
+# label: (layout, profile). The candidates differ only in notes that `latest` never sends.
+TUNING = {
+    "rewritten": ("rewritten", None),
+    "latest, before the question": ("latest", {"notes_first": True}),
+    "latest, after the question": ("latest", {"notes_first": False}),
+    **{f"append, {name}": ("append", {"wording": wording}) for name, wording in CANDIDATES.items()},
+}
 
 
 class Answer(NamedTuple):
@@ -63,9 +70,10 @@ def requests(turns: Sequence[Turn], layout: str, settings: dict, **start: object
 
 def measure(
     ask: Callable[[dict], str], seeds: Iterable[int], layout: str, settings: dict, **start: object
-) -> list[Answer]:
-    asked = (pair for seed in seeds for pair in requests(scene(seed), layout, settings, **start))
-    return [Answer(case, ask(request)) for case, request in asked]
+) -> Iterator[Answer]:
+    for seed in seeds:
+        for case, request in requests(scene(seed), layout, settings, **start):
+            yield Answer(case, ask(request))
 
 
 def percent_right(answers: Sequence[Answer]) -> float:
@@ -89,7 +97,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--scenes", type=int, default=SCENES_A_HALF, help="conversations, of six cases each")
     parser.add_argument("--max-tokens", type=int, default=16, help="a reasoning model needs far more")
     parser.add_argument("--layouts", nargs="+", default=LAYOUTS, choices=LAYOUTS)
-    parser.add_argument("--tune", action="store_true", help="compare the candidate wordings on the tuning half")
+    parser.add_argument("--tune", action="store_true", help="compare wordings and placements on the tuning half")
     parser.add_argument("--log", type=Path, help="write every answer to this JSON Lines file")
     options = parser.parse_args(arguments)
     if options.scenes not in range(4, REPORT_SEEDS_FROM + 1, 4):
@@ -108,12 +116,7 @@ def main(arguments: Sequence[str] | None = None) -> bool:
     first = 0 if options.tune else REPORT_SEEDS_FROM
     runs = {layout: (layout, None) for layout in options.layouts}
     if options.tune:
-        runs = {
-            f"{layout}, {name}": (layout, {"wording": wording})
-            for layout in ("append", "latest")
-            if layout in options.layouts
-            for name, wording in CANDIDATES.items()
-        }
+        runs = {label: run for label, run in TUNING.items() if run[0] in options.layouts}
 
     def ask(request: dict) -> str:
         return client.chat.completions.create(**request).choices[0].message.content or ""
@@ -124,12 +127,14 @@ def main(arguments: Sequence[str] | None = None) -> bool:
     with options.log.open("w", encoding="utf-8") if options.log else nullcontext() as log:
         for label, (layout, profile) in runs.items():
             seeds = range(first, first + options.scenes)
-            answers = measure(ask, seeds, layout, settings, route=options.route, profile=profile)
+            answers = []
+            for answer in measure(ask, seeds, layout, settings, route=options.route, profile=profile):
+                answers.append(answer)
+                if log:
+                    entry = {"layout": label, **vars(answer.case), "answer": answer.text, "verdict": answer.verdict}
+                    print(json.dumps(entry), file=log, flush=True)
             scores[label] = percent_right(answers)
             print(row(label, answers), flush=True)
-            for answer in answers if log else ():
-                entry = {"layout": label, **vars(answer.case), "answer": answer.text, "verdict": answer.verdict}
-                print(json.dumps(entry), file=log)
     return scores.get("auto", 100) >= scores.get("rewritten", 0) - TOLERANCE_POINTS
 
 

@@ -1,6 +1,6 @@
 """Builds GGUF files from Hugging Face's SmolLM2 checkpoints. The conda package has no converter.
 
-The weights stay in bfloat16, as published, so that quantization has no part in the probe's figures.
+The weights are quantized to 8 bits: in bfloat16, the package's CPU build writes under one token a second.
 """
 
 import json
@@ -17,9 +17,8 @@ REPOSITORIES = {
     "tiny": "HuggingFaceTB/SmolLM2-135M-Instruct",  # only its tokenizer
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
-# One layer of random weights counts tokens as a real model does, in a fraction of the time.
+# One layer of made-up weights counts tokens as a real model does, in a fraction of the time.
 TINY = {
     "hidden_size": 64,
     "intermediate_size": 128,
@@ -27,6 +26,8 @@ TINY = {
     "num_attention_heads": 1,
     "num_key_value_heads": 1,
 }
+# It repeats one word. Random tokens can be broken UTF-8, which the server answers with status 500.
+TINY_SAYS = "ok"
 
 Tensors = Iterable[tuple[str, np.ndarray]]
 
@@ -39,7 +40,7 @@ def model_file(name: str) -> Path:
         tokenizer = json.loads(_download(name, "tokenizer.json").read_bytes())
         if name == "tiny":
             config |= TINY
-            tensors = _random_tensors(config)
+            tensors = _tiny_tensors(config, tokenizer["model"]["vocab"][TINY_SAYS])
         else:
             tensors = _trained_tensors(_download(name, "model.safetensors"), config)
         unfinished = target.with_suffix(".part")
@@ -53,15 +54,16 @@ def _download(name: str, file: str) -> Path:
     return Path(hf_hub_download(repository, file, local_dir=FOLDER / repository.split("/")[1]))
 
 
-def _random_tensors(config: dict) -> Iterator[tuple[str, np.ndarray]]:
+def _tiny_tensors(config: dict, word: int) -> Tensors:
     width, inner = config["hidden_size"], config["intermediate_size"]
     shapes = {"token_embd": (config["vocab_size"], width), "output_norm": (width,)}
     shapes |= {f"blk.0.{part}": (width,) for part in ("attn_norm", "ffn_norm")}
     shapes |= {f"blk.0.attn_{part}": (width, width) for part in ("q", "k", "v", "output")}
     shapes |= {"blk.0.ffn_gate": (inner, width), "blk.0.ffn_up": (inner, width), "blk.0.ffn_down": (width, inner)}
-    random = np.random.default_rng(0)
-    for name, shape in shapes.items():
-        yield f"{name}.weight", random.normal(0, 0.02, shape).astype(np.float32)
+    tensors = {f"{name}.weight": np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    tensors["output_norm.weight"][0] = tensors["token_embd.weight"][:, 0] = 1
+    tensors["token_embd.weight"][word, 0] = 10  # the embedding is the output layer too
+    return tensors.items()
 
 
 def _trained_tensors(path: Path, config: dict) -> Iterator[tuple[str, np.ndarray]]:
@@ -88,7 +90,7 @@ def _write(path: Path, config: dict, tokenizer: dict, tensors: Tensors) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     _add_vocabulary(writer, config, tokenizer)
     for name, weights in tensors:
-        kind = gguf.GGMLQuantizationType.BF16 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
+        kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
         writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -11,6 +11,6 @@ def tiny_server():
 
 @pytest.fixture
 def server(tiny_server):
-    """llama-server with random weights, a real tokenizer and an empty cache."""
+    """llama-server with made-up weights, a real tokenizer and an empty cache."""
     tiny_server.clear_cache()
     return tiny_server

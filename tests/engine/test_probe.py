@@ -84,7 +84,7 @@ def test_a_note_for_a_short_change_is_short(wording):
 
 
 @pytest.mark.engine
-def test_the_command_scores_a_model_of_random_weights_as_knowing_no_value(server, tmp_path, capsys):
+def test_the_command_scores_the_tiny_model_as_knowing_no_value(server, tmp_path, capsys):
     log = tmp_path / "answers.jsonl"
     probe.main(["--base-url", f"{server.url}/v1", "--scenes", "4", "--max-tokens", "2", "--log", str(log)])
     rows = capsys.readouterr().out.splitlines()[-4:]

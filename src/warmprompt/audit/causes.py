@@ -80,9 +80,16 @@ class Case:
         changed, repeated = self._changed_and_repeated(at, end, found.kept)
         if call.profile.cache == "prefix":  # it reads the unchanged start of the changed block too
             repeated -= (self.predicted.read or 0) - round(call.chain.tokens(outcome.hit) * self.scale)
-            if at > (before.reply_start or before.history_start - 1) and repeated < call.profile.step:
+            in_newest_turn = at > (before.reply_start or before.history_start - 1)
+            if in_newest_turn and (repeated < call.profile.step or self._was_leading_note(at)):
                 return None
         return Miss(found.cause, changed, max(0, repeated), found)
+
+    def _was_leading_note(self, at: int) -> bool:
+        """A `latest` note ahead of the user's words has them evaluated once more, by design."""
+        profile, blocks = self.call.profile, self.earlier.call.chain.blocks
+        opening = profile.wording.latest.partition("{")[0]
+        return profile.notes_first and any(opening in block.text for block in blocks[at : at + 1])
 
     def _unstored(self, at: int) -> Miss:
         call, minimum = self.call, self.call.profile.minimum
