@@ -22,6 +22,7 @@ PATIENCE = 90  # seconds for which any wait lasts at most
 URL = "http://127.0.0.1:1"
 USAGE = {"input_tokens": 7, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 30, "output_tokens": 1}
 CHAT_USAGE = {"prompt_tokens": 2037, "prompt_tokens_details": {"cached_tokens": 2000}, "completion_tokens": 1}
+CHAT_USAGE["total_tokens"] = 2038
 RESPONSES_USAGE = {"input_tokens": 2037, "input_tokens_details": {"cached_tokens": 2000}, "output_tokens": 1}
 
 
@@ -76,7 +77,8 @@ class Provider:
     def client(self, kind=anthropic.Anthropic, **options):
         http = httpx2.AsyncClient if kind.__name__.startswith("Async") else httpx2.Client
         transport = http(transport=httpx2.MockTransport(self.answer), trust_env=False)
-        return kind(api_key="dummy", base_url=URL, http_client=transport, **{"max_retries": 0} | options)
+        key = {} if "access_token" in options else {"api_key": "dummy"}
+        return kind(base_url=URL, http_client=transport, **key | {"max_retries": 0} | options)
 
     def answer(self, request):
         body = json.loads(request.content or "{}")
@@ -99,8 +101,8 @@ class Provider:
         self.views.append(body)
         if "messages" in body and any(sign != signature_for(body, at) for at, sign in thoughts(body)):
             return httpx2.Response(400, json={"error": {"message": "thinking under another prefix"}})
-        shape = {"messages": self.message, "completions": self.completion, "responses": self.response}
-        reply, events = shape[path.rpartition("/")[2]](body)
+        shapes = {"completions": self.completion, "responses": self.response}
+        reply, events = shapes.get(path.rpartition("/")[2], self.message)(body)
         if not body.get("stream"):
             return httpx2.Response(
                 200, stream=Chunks(self, [json.dumps(reply).encode()]), headers={"content-type": "application/json"}
@@ -126,7 +128,7 @@ class Provider:
         if "thread" in body:
             messages = [*body["messages"], {"role": "assistant", "content": content}]
             self.held[name] = {key: body[key] for key in ("system", "tools") if key in body} | {"messages": messages}
-        reply = {"id": name, "type": "message", "role": "assistant", "model": body["model"], "usage": self.usage}
+        reply = {"id": name, "type": "message", "role": "assistant", "model": OPUS, "usage": self.usage}
         events = [{"type": "message_start", "message": reply | {"content": []}}]
         for index, part in enumerate(content):
             streamed = [key for key in ("text", "thinking", "signature") if key in part]
@@ -166,7 +168,14 @@ class Provider:
         output = [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [said]}]
         begun = {"id": name, "object": "response", "created_at": 0, "model": body["model"], "output": []}
         reply = begun | {"status": "completed", "output": output, "usage": RESPONSES_USAGE}
-        events = [{"type": "response.created", "response": begun}, {"type": "response.completed", "response": reply}]
+        place = {"item_id": "m", "output_index": 0, "content_index": 0}
+        events = [
+            {"type": "response.created", "response": begun},
+            {"type": "response.output_item.added", "output_index": 0, "item": output[0] | {"content": []}},
+            {"type": "response.content_part.added", **place, "part": said | {"text": ""}},
+            {"type": "response.output_text.delta", **place, "delta": said["text"], "logprobs": []},
+            {"type": "response.completed", "response": reply},
+        ]
         return reply, [event | {"sequence_number": number} for number, event in enumerate(events)]
 
 

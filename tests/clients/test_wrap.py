@@ -425,3 +425,25 @@ def test_an_unwrapped_client_has_no_conversation():
 def test_wrap_imports_no_sdk_and_no_redis():
     code = "import sys; from warmprompt import wrap; print({'anthropic', 'openai', 'redis'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+PLATFORMS = {
+    anthropic.AnthropicBedrock: {"aws_region": "us-east-1"},
+    anthropic.AnthropicVertex: {"region": "us-east5", "project_id": "p", "access_token": "dummy"},
+    anthropic.AnthropicFoundry: {},
+    openai.AzureOpenAI: {"api_version": "2026-01-01"},
+}
+
+
+@pytest.mark.parametrize("kind", PLATFORMS)
+def test_the_clients_of_cloud_platforms(kind, caplog):
+    provider = Provider()
+    app = App(provider, bare=provider.client(kind, **PLATFORMS[kind]))
+    for app.todo in ("todo-first", "todo-second"):
+        client = app.client()
+        (client.chat.completions if kind is openai.AzureOpenAI else client.messages).create(**app.request())
+        assert todo_in(in_reading_order(provider.bodies[-1])) == app.todo
+        app.history += [assistant("Done."), user("Go on.")]
+    assert extends(*reversed(provider.bodies))
+    assert (type(client), totals(client).calls) == (kind, 2)
+    assert not caplog.records
