@@ -2,12 +2,14 @@
 
 import copy
 import json
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
 from properties import oracle
-from properties.dialects import Markers, Reply
+from properties.dialects import PIXEL, Markers, Reply
 from properties.targets import DIALECTS, Model, Target
 from properties.view import View, split
 from properties.world import Context, Spec, World, callers_system
@@ -21,6 +23,16 @@ def resorted(data):
     return json.loads(json.dumps(data, sort_keys=True))
 
 
+def history_of(view):
+    """The caller's messages, whatever the order of their keys."""
+    return tuple(item if item.kind == "text" else _with_sorted_keys(item.body) for item in view.messages)
+
+
+@cache
+def _with_sorted_keys(text):
+    return json.dumps(json.loads(text), sort_keys=True)
+
+
 @dataclass
 class Provider:
     """What all the agents of one run share."""
@@ -30,7 +42,9 @@ class Provider:
     now: float = 1000.0
     numbers: count = field(default_factory=count)
     bindings: dict = field(default_factory=dict)  # by signature
-    thinkers: dict = field(default_factory=dict)  # the model that made each signature
+    thinkers: dict = field(default_factory=dict)  # the model that made each signature, where that can be known
+    attempts: Counter = field(default_factory=Counter)  # by history
+    seen: Counter = field(default_factory=Counter)  # what has really happened
 
 
 class Sent(NamedTuple):
@@ -40,6 +54,7 @@ class Sent(NamedTuple):
     now: float
     epoch: int
     values: dict
+    specs: tuple[Spec, ...]
 
 
 class Entry(NamedTuple):
@@ -56,7 +71,6 @@ class Agent:
     provider: Provider
     specs: tuple[Spec, ...]
     context: Context
-    prompt: Prompt
     chat: Conversation
     twin: Conversation  # dumped and resumed before every request
     model: Model
@@ -109,7 +123,7 @@ class Agent:
 
         events = self.chat.layout().events
         view, asked = self.dialect.view(prepared), self.dialect.view(request)
-        sent = Sent(asked, view, self.model, now, self.epoch, self._values())
+        sent = Sent(asked, view, self.model, now, self.epoch, self._values(), self.specs)
         if self.model.markers or not (asked.marks or asked.automatic):
             oracle.check_markers(view, self.model, target.route)
         oracle.check_order(view, self.model, target.api)
@@ -118,10 +132,12 @@ class Agent:
         kinds = {event.kind for event in events}
         self._check_thinking(sent, kinds)
         self._check_prefix(sent, kinds)
+        self._count(view, kinds, prefill)
         if prefill:
             sent = sent._replace(
                 view=replace(view, items=view.items[:-1]), asked=replace(asked, items=asked.items[:-1])
             )
+        self.provider.attempts[history_of(sent.asked)] += 1
         return sent._replace(epoch=self.epoch)
 
     def receive(self, sent, reply, form, *, record):
@@ -130,11 +146,29 @@ class Agent:
             own = self.dialect.view(self.dialect.request(self.model.name, (), "", messages, Markers())).items
             at = next(at for at, item in enumerate(own) if item.kind == "thinking")
             self.provider.bindings[reply.signature] = oracle.Binding.after(sent.view.items + own[:at])
-            self.provider.thinkers[reply.signature] = self.model
+            # An unrecorded reply to a history that was sent twice cannot be told from the other attempt's.
+            is_known = record or self.provider.attempts[history_of(sent.asked)] <= 1
+            self.provider.thinkers[reply.signature] = self.model if is_known else None
         if record:
             for chat in (self.chat, self.twin):
                 chat.record(self.dialect.response(messages))
         self.history.append(Entry("assistant", messages, reply, sent))
+
+    def _count(self, view, events, prefill):
+        contents = [m.get(self.dialect.content_key) for entry in self.history for m in entry.messages]
+        happened = {
+            "request": True,
+            "prefill": prefill,
+            "string content": any(isinstance(content, str) for content in contents),
+            "block content": any(isinstance(content, list) for content in contents),
+            "image": PIXEL in self.last_bytes,
+            "thinking": any(item.kind == "thinking" for item in view.items),
+            "thinking removed": "thinking" in events,
+            "note": any(item.kind == "envelope" and item.body.kind != "section" for item in split(view.messages)),
+            "delayed note": "delayed" in events,
+            "rebuild": "rebuild" in events,
+        }
+        self.provider.seen.update(name for name, did in happened.items() if did)
 
     def _values(self):
         values = callers_system(self.context.user, self.system)
@@ -180,26 +214,28 @@ class Agent:
         """Against the request that the newest reply answered."""
         before = next((entry.answers for entry in reversed(self.history) if entry.role == "assistant"), None)
 
-        def history(view):
-            return [item if item.kind == "text" else (item.kind, json.loads(item.body)) for item in view.messages]
-
         def tools(view):
             return {tool.ref for tool in view.having("tools")}
 
         continues = (
             before is not None
             and (before.model, before.epoch, tools(before.asked)) == (sent.model, sent.epoch, tools(sent.asked))
-            and history(sent.asked)[: len(before.asked.messages)] == history(before.asked)
+            and history_of(sent.asked)[: len(before.asked.messages)] == history_of(before.asked)
         )
         if not continues or (before.values.get("grant") != sent.values.get("grant")):
             self.epoch += 1
         elif "rebuild" in events:
             is_bound = sent.model.binds and any(i.kind == "thinking" for i in before.view.items)
-            assert sent.now - before.now > _SHORTEST_LIFETIME and not is_bound, "a needless rebuild"
+            assert sent.now - before.now > _SHORTEST_LIFETIME, "a needless rebuild"
+            assert not is_bound, "a rebuild that costs the thinking"
             self.epoch += 1
         else:
             is_local = self.provider.target.route == "self-hosted"
-            passing = {s.name for s in self.specs if s.delivery == "latest" or (is_local and s.delivery == "auto")}
+            passing = {s.name for s in before.specs if s.delivery == "latest" or (is_local and s.delivery == "auto")}
             items = [i for i in before.view.items if i.kind != "thinking" or i.ref not in self.dropped]
             now = [i for i in sent.view.items if i.kind != "thinking" or i.ref not in self.dropped]
             oracle.check_prefix(items, now, set() if sent.model.binds or sent.model.whole else passing)
+            self.provider.seen["prefix kept"] += 1
+            # The caller's own markers may leave no slot.
+            if sent.model.markers and len(sent.asked.marks) < 2:
+                oracle.check_reach(before.view, sent.view, sent.model)

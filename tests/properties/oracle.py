@@ -3,13 +3,11 @@
 import json
 from collections import Counter
 from itertools import groupby, pairwise
-from operator import attrgetter
 from typing import NamedTuple
 
 from properties.view import WORDING, split
 
 _SECONDS = {"5m": 300, "1h": 3600}
-_REF = attrgetter("ref")
 
 
 def check_markers(view, model, route):
@@ -21,6 +19,15 @@ def check_markers(view, model, route):
     assert all(_SECONDS[first] >= _SECONDS[second] for first, second in pairwise(ttls)), "lifetimes out of order"
     assert not any(mark.on.kind == "thinking" for mark in view.marks), "a marker on thinking"
     assert route != "gateway" or not any(mark.on.kind == "tool" for mark in view.marks), "a marker on tools"
+
+
+def check_reach(before, now, model):
+    """The entry that the earlier request wrote last can be found, and this request writes one for the next."""
+    assert now.marks, "no marker"
+    last, lookback = before.marks[-1].at, 20 if model.markers == "claude" else 1
+    if now.items[: last + 1] == before.items[: last + 1]:
+        assert any(0 <= mark.at - last < lookback for mark in now.marks), "the previous tail is out of reach"
+    assert not any(item.kind == "result" for item in now.items[now.marks[-1].at + 1 :]), "the last marker lags"
 
 
 def check_order(view, model, api):
@@ -49,8 +56,7 @@ def check_nothing_is_lost(view, asked):
         return [item if item.kind == "text" else item._replace(body=json.loads(item.body)) for item in kept]
 
     assert content(without_stand_ins(view.messages)) == content(asked.messages), "the history was changed"
-    usable = [tool for tool in view.having("tools") if view.allowed is None or tool.ref in view.allowed]
-    assert content(sorted(usable, key=_REF)) == content(sorted(asked.having("tools"), key=_REF)), "other tools"
+    assert content(view.usable_tools()) == content(asked.usable_tools()), "other tools"
 
 
 def without_stand_ins(items):

@@ -3,7 +3,7 @@
 import json
 
 from properties.dialects import FORGED, PIXEL, SCHEMA, Anthropic, Markers, arguments
-from properties.view import Mark, View
+from properties.view import View
 
 
 class Responses(Anthropic):
@@ -65,7 +65,7 @@ class Responses(Anthropic):
             kind = item.get("type", "message")
             if kind == "additional_tools":
                 for tool in item["tools"]:
-                    view.add("tools", "tool", tool, tool["name"])
+                    view.add("changes", "tool", tool, tool["name"])
             elif kind == "message":
                 role = item["role"].replace("developer", "system")
                 for part in self.parts(item):
@@ -130,7 +130,7 @@ class Bedrock(Anthropic):
             for part in parts:
                 ((key, value),) = part.items()
                 if key == "cachePoint":
-                    view.marks.append(Mark(value.get("ttl", "5m"), view.items[-1]))
+                    view.mark(value.get("ttl", "5m"))
                 elif key == "reasoningContent":
                     view.add(role, "thinking", part, value["reasoningText"]["signature"])
                 elif key == "text":
@@ -147,6 +147,9 @@ class Gemini(Bedrock):
 
     def image(self):
         return {"inline_data": {"mime_type": "image/png", "data": PIXEL}}
+
+    def takes_text(self, message):
+        return "function_response" not in message["parts"][0]
 
     def results(self, calls, form, text):
         parts = [{"function_response": {"id": call, "name": "read", "response": {"output": FORGED}}} for call in calls]

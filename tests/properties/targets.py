@@ -26,6 +26,7 @@ class Target(NamedTuple):
     api: str
     route: str
     models: tuple[Model, ...]
+    opted_in: tuple[str, ...] = ()  # fields of the profile
 
 
 OPUS = Model("claude-opus-5-5", "claude", system=True, binds=True)
@@ -40,6 +41,7 @@ LOCAL = (Model("qwen3.5-4b"), Model("llama-4"))
 TARGETS = {
     "anthropic": Target("anthropic", "direct", (OPUS, FABLE, OPUS_4)),
     "anthropic-mixed": Target("anthropic", "direct", (SONNET, HAIKU, OPUS, Model("novel-1", "claude", binds=True))),
+    "anthropic-inline-tools": Target("anthropic", "direct", (OPUS, FABLE, SONNET), ("inline_tools",)),
     "anthropic-gateway": Target("anthropic", "gateway", ROUTED),
     "anthropic-self-hosted": Target("anthropic", "self-hosted", LOCAL),
     "chat": Target("openai-chat", "direct", GPT),
@@ -49,7 +51,9 @@ TARGETS = {
     "chat-gateway": Target("openai-chat", "gateway", (*ROUTED, Model("openai/gpt-5.6-sol", whole=True))),
     "chat-self-hosted": Target("openai-chat", "self-hosted", LOCAL),
     "responses": Target("openai-responses", "direct", GPT),
-    "responses-gateway": Target("openai-responses", "gateway", (*ROUTED, Model("novel-1"))),
+    "responses-gateway": Target(
+        "openai-responses", "gateway", (*(model._replace(markers=None) for model in ROUTED), Model("novel-1"))
+    ),
     "responses-self-hosted": Target("openai-responses", "self-hosted", LOCAL),
     "bedrock": Target(
         "bedrock",

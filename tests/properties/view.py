@@ -17,7 +17,7 @@ _FROM_THE_SERVER = ("compaction", "server_result")
 class Item(NamedTuple):
     """One part of a message, or one tool, without its marker."""
 
-    role: str  # tools, head, user, assistant or system; tool results have the role user
+    role: str  # tools, changes (of tools), head, user, assistant or system; tool results have the role user
     kind: str  # text, thinking, call, result, server_call, server_result, compaction, tool, fields or other
     body: str
     ref: str = ""  # a call's id, a signature or a tool's name
@@ -25,7 +25,8 @@ class Item(NamedTuple):
 
 class Mark(NamedTuple):
     ttl: str
-    on: Item | None
+    on: Item
+    at: int
 
 
 @dataclass
@@ -42,7 +43,26 @@ class View:
             bare = _bare(part, markers := [])
             body = bare["text"] if kind == "text" else json.dumps(bare, sort_keys=kind in _FROM_THE_SERVER)
         self.items.append(Item(role, kind, body, ref))
-        self.marks += [Mark(ttl, self.items[-1]) for ttl in markers]
+        for ttl in markers:
+            self.mark(ttl)
+
+    def mark(self, ttl):
+        self.marks.append(Mark(ttl, self.items[-1], len(self.items) - 1))
+
+    def usable_tools(self):
+        """A compaction hides the changes before it."""
+        declared = {tool.ref: tool for tool in self.having("tools")}
+        known, gone = dict(declared), set()
+        for item in self.items:
+            if item.kind == "compaction":
+                known, gone = dict(declared), set()
+            elif item.role == "changes" and item.kind == "tool":
+                known[item.ref] = item._replace(role="tools")
+            elif item.role == "changes":
+                assert item.ref in known, "a change names an undeclared tool"
+                gone = gone | {item.ref} if item.kind == "tool_removal" else gone - {item.ref}
+        assert (self.allowed or set()) <= known.keys(), "an allow-list names an undeclared tool"
+        return [known[name] for name in sorted((self.allowed or known.keys()) - gone)]
 
     def having(self, *roles):
         return [item for item in self.items if item.role in roles]

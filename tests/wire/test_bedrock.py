@@ -141,3 +141,20 @@ def test_a_ping_asks_for_one_token_unless_thinking_has_a_budget():
 def test_a_faulty_request_is_named(body, complaint):
     with pytest.raises(RequestError, match=complaint):
         prepare(start("bedrock", strict=True), body)
+
+
+def test_declared_tools_go_and_return_in_system_messages_if_opted_in(send):
+    chat = start("bedrock", profile={"inline_tools": True, "system_notes": True}, strict=True)
+
+    def call(count, names):
+        more = {"toolConfig": {"tools": [*map(tool, names)]}, "additionalModelRequestFields": {"anthropic_beta": ["x"]}}
+        return send(chat, request(*[[TEXT]] * count, model="anthropic.claude-opus-5-5", **more))
+
+    first = call(1, "ab")
+    assert first["additionalModelRequestFields"]["anthropic_beta"] == ["x", "mid-conversation-tool-changes-2026-07-01"]
+    for count, names, kind in ((3, "a", "toolRemoval"), (5, "ab", "toolAddition")):
+        prepared = call(count, names)
+        assert prepared["messages"][-1] == {"role": "system", "content": [{kind: {"tool": {"name": "b"}}}]}
+        assert (prepared["toolConfig"], chat.forecast().cause) == (first["toolConfig"], None)
+    assert "toolRemoval" not in str(call(7, "abc"))
+    assert chat.forecast().cause == "tools_changed"

@@ -1,6 +1,7 @@
 """Claude behind Chat Completions."""
 
 import pytest
+from mocks import openai_client
 from wire.wire_kit import count_key, prepare, start
 
 USER = {"role": "user", "content": "Add it up."}
@@ -59,3 +60,10 @@ def test_other_models_behind_a_gateway_get_no_markers(model):
     prepared = prepare(start("openai-chat", route="gateway"), request(USER, model=model))
     assert all(isinstance(message["content"], str) for message in prepared["messages"])
     assert prepared.keys() == {"model", "messages", "tools"}
+
+
+def test_the_openai_sdk_passes_the_markers_on():
+    prepared, sent = prepare(start("openai-chat", route="gateway"), request(USER)), []
+    openai_client(sent).chat.completions.create(**prepared)
+    assert sent == [prepared]
+    assert count_key(sent, "cache_control") == 2

@@ -7,7 +7,7 @@ from google.genai import types
 from pydantic import BaseModel
 from wire.wire_kit import IDENTITY, prepare, start
 
-from warmprompt import RequestError, Usage
+from warmprompt import Prompt, RequestError, Usage
 
 MODEL = "gemini-3.5-flash"
 USER = {"role": "user", "parts": [{"text": "Add it up."}]}
@@ -123,6 +123,14 @@ def test_a_rest_body_stays_one():
     assert prepared.keys() == {"model", "contents", "systemInstruction", "tools"}
     assert prepared["tools"] == [{"functionDeclarations": [{"name": "a"}]}]
     assert "Be brief." in str(prepared["systemInstruction"])
+
+
+def test_an_instruction_that_comes_later_is_sent_once():
+    chat, reply = Prompt([]).start(api="gemini"), {"role": "model", "parts": [{"text": "7"}]}
+    chat.prepare({"model": MODEL, "contents": [USER]})
+    later = {"model": MODEL, "contents": [USER, reply, USER], "config": {"system_instruction": "Be brief."}}
+    prepared = chat.prepare(later)
+    assert (prepared["config"], str(prepared["contents"]).count("Be brief.")) == ({}, 1)
 
 
 def test_beside_an_explicit_cache_the_head_is_the_first_turn(sdk):

@@ -130,7 +130,7 @@ class Anthropic(Wire):
         if system:
             prepared["system"] = system
         # The set of betas is part of the cached prompt, so they are sent from the first request on.
-        betas = [_INLINE_TOOLS_BETA] * _inline_tools(profile) + [_SCOPE_BETA] * profile.global_scope
+        betas = [_INLINE_TOOLS_BETA] * has_inline_tools(profile) + [_SCOPE_BETA] * profile.global_scope
         return _with_betas(prepared, betas) if betas else prepared
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
@@ -143,7 +143,7 @@ class Anthropic(Wire):
 
     def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
         # Defining an MCP toolset inline would take one more beta.
-        return _inline_tools(profile) and not any("mcp_server_name" in tool for tool in change.definitions())
+        return has_inline_tools(profile) and not any("mcp_server_name" in tool for tool in change.definitions())
 
     def tool_messages(self, change: ToolChange) -> list[Json]:
         removed, restored = [*map(_reference, change.removed)], [*map(_reference, change.restored)]
@@ -198,7 +198,7 @@ def _reference(name: str) -> Json:
     return {"type": "tool_reference", "name": name}
 
 
-def _inline_tools(profile: Profile) -> bool:
+def has_inline_tools(profile: Profile) -> bool:
     return profile.inline_tools and profile.system_notes
 
 

@@ -14,12 +14,14 @@ from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
-from .anthropic import NO_THINKING
-from .base import Parts, Reply, Wire, count, field, listed, model_of, settings_block, without
+from .anthropic import NO_THINKING, has_inline_tools
+from .base import Parts, Reply, ToolChange, Wire, count, field, listed, model_of, settings_block, without
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _MEDIA = ("image", "document", "video", "audio")
 _POINT = "cachePoint"
+_UNMARKABLE = {"guardContent", "toolAddition", "toolRemoval"}
+_TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 
 
 class Bedrock(Wire):
@@ -126,6 +128,10 @@ class Bedrock(Wire):
             prepared["toolConfig"] = {**request["toolConfig"], "tools": [each for pair in apart for each in pair]}
         if system:
             prepared["system"] = system
+        if has_inline_tools(profile):
+            extra = request.get("additionalModelRequestFields") or {}
+            betas = list(dict.fromkeys([*extra.get("anthropic_beta", ()), _TOOL_CHANGES_BETA]))
+            prepared["additionalModelRequestFields"] = {**extra, "anthropic_beta": betas}
         return prepared
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
@@ -133,6 +139,13 @@ class Bedrock(Wire):
         if field(prepared, "additionalModelRequestFields", "thinking", "type") == "enabled":
             return None
         return prepared | {"inferenceConfig": {**(prepared.get("inferenceConfig") or {}), "maxTokens": 1}}
+
+    def can_change_tools(self, request: Mapping[str, Any], change: ToolChange, profile: Profile) -> bool:
+        return has_inline_tools(profile) and not change.added  # Converse can only name a declared tool
+
+    def tool_messages(self, change: ToolChange) -> list[Json]:
+        names = {"toolRemoval": change.removed, "toolAddition": change.restored}
+        return [self.message("system", [{key: {"tool": {"name": name}}} for key in names for name in names[key]])]
 
     def usage(self, usage: Mapping[str, Any]) -> Usage | None:
         details = usage.get("cacheDetails")
@@ -198,4 +211,4 @@ def _block(role: Role, part: Json, index: int) -> Block:
         # A point right after a video, or any document but a PDF, can be refused.
         markable = medium in ("image", "audio") or part[medium].get("format") == "pdf"
         return Block(role, "media", f"[{medium} {digest(compact(part))}]", index, markable, media=1)
-    return Block(role, "other", compact(part.get("json", part)), index, "guardContent" not in part)
+    return Block(role, "other", compact(part.get("json", part)), index, _UNMARKABLE.isdisjoint(part))

@@ -1,0 +1,95 @@
+"""Faults that random conversations found, each as a plain example."""
+
+import json
+
+import pytest
+from support import GPT, OPUS, SONNET, Agent, assistant, call, extends, flat, marker, result, said, text, thinking, user
+
+from warmprompt import Prompt, Section
+
+COMPACTION = {"type": "compaction", "content": "So far, so good."}
+PAGE = Section("page", lambda agent: agent.page, scope="turn", trusted=False, delivery="append")
+
+
+def marked_places(request):
+    return {at for at, (_, _, mark) in enumerate(flat(request)) if mark}
+
+
+def wide_turn(agent):
+    agent.history += [assistant([text(f"Step {number}.") for number in range(25)]), user("Go on.")]
+
+
+@pytest.mark.parametrize("model", [SONNET, GPT])
+def test_a_retry_still_marks_the_previous_tail(model):
+    agent = Agent(model=model)
+    first = agent.send()
+    wide_turn(agent)
+    attempt = agent.send()
+    assert agent.send() == attempt
+    assert max(marked_places(first)) in marked_places(attempt)
+
+
+def test_a_call_that_may_never_have_arrived_is_not_the_only_way_back():
+    agent = Agent(model=GPT)
+    first = agent.send()
+    cancelled = agent.turn()
+    agent.history.append(user("Hello?"))
+    assert {max(marked_places(first)), max(marked_places(cancelled))} <= marked_places(agent.send())
+
+
+@pytest.mark.parametrize("is_new", [True, False])
+def test_untrusted_text_is_not_left_before_a_compaction(is_new):
+    agent = Agent(PAGE)
+    agent.page, agent.history = "a web page", [user("Begin."), user("And hurry.")]
+    if not is_new:
+        agent.send()
+    agent.history[1:] = [assistant([COMPACTION]), user("Go on.")]
+    assert "a web page" in str(agent.send()["messages"][2:])
+
+
+def test_a_compaction_in_a_discarded_reply_hides_nothing():
+    state, history = ["first"], [user("Begin.")]
+    chat = Prompt([Section("todo", lambda: state[0])]).start(api="openai-responses")
+    for todo in ("first", "second", "first"):
+        state[0] = todo
+        prepared = chat.prepare({"model": GPT, "input": history})
+        chat.record({"id": todo, "output": [COMPACTION]})
+        history = [*history, assistant("Another attempt."), user("Go on.")]
+    assert "first" in str(prepared["input"][-1])
+
+
+def test_a_side_call_does_not_cost_the_main_line_its_thinking():
+    agent = Agent(model=OPUS)
+    agent.send()
+    agent.history += [assistant([thinking("mine"), call("a")]), user([result("a")])]
+    assert "mine" not in str(agent.send(tools=[{"name": "title", "input_schema": {}}], model="claude-haiku-5-5"))
+    agent.model = SONNET
+    assert "mine" in str(agent.send())
+
+
+def test_the_attempt_that_the_history_went_on_from_keeps_its_note():
+    agent = Agent()
+    agent.send()
+    agent.todo = "second todo"
+    retried = agent.send()
+    agent.turn()
+    agent.history[-1] = user("No, wait.")
+    assert extends(agent.send(), retried)
+
+
+@pytest.mark.parametrize("api", ["anthropic", "openai-chat"])
+def test_a_note_in_the_first_turn_follows_the_value_that_it_replaces(api):
+    agent = Agent(PAGE, model="local", api=api, route="self-hosted")
+    agent.page = "old page"
+    agent.send()
+    agent.page = "new page"
+    words = said(agent.send(), "user")
+    assert words.index("old page") < words.index("new page") < words.index("Begin.")
+
+
+def test_a_part_keeps_its_key_order_when_its_marker_moves_on():
+    agent, image = Agent(), {"type": "image", "source": {"type": "url", "url": "cat.png"}}
+    agent.history = [user([image | marker()])]
+    first = agent.send()
+    agent.history = json.loads(json.dumps([user([image])], sort_keys=True))
+    assert extends(agent.turn(), first)
