@@ -12,6 +12,7 @@ from clients.provider import PATIENCE, App, thoughts
 from support import GPT, OPUS, extends, prose, user
 
 from warmprompt import conversation_of
+from warmprompt.conversation.draft import Drafter
 
 WARM = {"input_tokens": 0, "cache_read_input_tokens": 50_000, "cache_creation_input_tokens": 0, "output_tokens": 0}
 PING_PRICE = 0.01  # dollars for reading those tokens on Opus 5.5
@@ -124,6 +125,21 @@ def test_a_real_call_on_any_worker_neither_waits_for_a_ping_nor_is_followed_by_i
     assert extends(app.turn(store=workers[1], keepalive=0), second)
     assert len(thoughts(app.sent)) == 2
     assert not caplog.records
+
+
+def test_a_call_that_fell_back_on_another_worker_ends_the_pings(monkeypatch):
+    app, (one, two) = Idle(), links(2)
+
+    def fall_back():
+        now = app.now
+        monkeypatch.setattr(Drafter, "draft", None)
+        app.ask(store=two)
+        app.now = now
+
+    app.before_reply[2] = fall_back
+    app.ask(store=one)
+    settle()
+    assert len(app.pings) == 1
 
 
 def test_a_ping_that_is_too_late_is_not_sent():

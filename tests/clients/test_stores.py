@@ -48,6 +48,7 @@ DAMAGE = {
     "binary": lambda client, key: client.set(key, b"\xff\x00"),
     "nested": lambda client, key: client.set(key, b"[" * 100_000),
     "newer": lambda client, key: client.set(key, client.get(key).replace(b'_state":1', b'_state":99')),
+    "newer entry": lambda client, key: client.set(key, b"[2" + client.get(key)[2:]),
     "another's": lambda client, key: client.set(key, client.get("warmprompt:other")),
     "another type": lambda client, key: (client.delete(key), client.lpush(key, "x")),
 }

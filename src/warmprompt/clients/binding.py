@@ -93,6 +93,7 @@ class Binding:
         logger.exception("A call of conversation %r could not be laid out, and goes with a plain head.", self.name)
         if forget:  # the state may be the cause, and it does not know the prefix that the reply is made under
             self._restart(slot, options.api)
+            slot.calls += 1
             await self.push(slot)
         return plain
 

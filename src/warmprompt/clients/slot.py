@@ -10,6 +10,7 @@ from collections.abc import Callable
 from ..conversation.conversation import Conversation
 from ..errors import StateError
 
+ENTRY_VERSION = 1
 logger = logging.getLogger("warmprompt")
 
 
@@ -31,7 +32,8 @@ class Slot:
     def encode(self) -> bytes:
         with self.lock:
             dumps = {api: chat.dump() for api, chat in self.chats.items()}
-            return json.dumps([self.name, self.calls, self.spent, dumps], separators=(",", ":")).encode()
+            entry = [ENTRY_VERSION, self.name, self.calls, self.spent, dumps]
+            return json.dumps(entry, separators=(",", ":")).encode()
 
     def adopt(self, stored: bytes | None, start: Callable[[str], Conversation]) -> None:
         """Take over the store's entry, unless this process has seen it already."""
@@ -46,7 +48,10 @@ class Slot:
             self.stored = stored
 
     def _decode(self, stored: bytes, start: Callable[[str], Conversation]) -> None:
-        name, calls, spent, dumps = json.loads(stored)
+        version, *entry = json.loads(stored)
+        if version != ENTRY_VERSION:
+            raise StateError(f"Its format is {version!r:.20}, and this release reads {ENTRY_VERSION}.")
+        name, calls, spent, dumps = entry
         if name != self.name:
             raise StateError("It belongs to another conversation.")
         self.chats = {api: self.chats.get(api) or start(api) for api in dumps}
