@@ -100,6 +100,7 @@ def test_bad_foreign_and_cut_off_lines_are_reported_and_the_rest_is_audited(run)
         ("name,age\nAda,36\n", ["log"], "log: unknown format"),
         ('{"level": "info"}\n', ["log"], "log: the log holds no request to a model"),
         ('{"model": "m", "system": "", "messages": [5]}\n', ["log"], "log: no request can be read (line 1"),
+        (lines(HEALTHY).replace("\n", "\r"), ["log"], "not with CR alone"),
         ('{"warmprompt_log": 2}\n', ["log"], "Upgrade warmprompt"),
         ("", ["missing"], "missing: cannot be read"),
         ("", ["."], ".: cannot be read"),
@@ -114,6 +115,18 @@ def test_unusable_input_is_named_with_status_2(run, tmp_path, data, arguments, c
     assert status == 2
     assert cause in errors
     assert (tmp_path / "log").read_text() == data
+
+
+@pytest.mark.parametrize(
+    ("reported", "notice"),
+    [
+        (usage(0, "3100"), "skipped: log, line 2: The usage is malformed: a count of tokens is text"),
+        (usage(-1, 3100), "skipped: log, line 2: The usage is malformed: a count of tokens is negative"),
+        ({"tokens_in": 3100}, "warning: log, line 2: the usage is unknown"),
+    ],
+)
+def test_usage_that_cannot_be_read_is_reported(run, reported, notice):
+    assert run(lines([HEALTHY[0], HEALTHY[1] | {"usage": reported}]), "log")[2].startswith(notice)
 
 
 def test_log_text_cannot_drive_the_terminal(run):

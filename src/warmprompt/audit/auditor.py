@@ -71,6 +71,9 @@ class Auditor:
         except (RequestError, PromptError) as error:
             self.audit.skipped.append(Skipped(item.file, item.line, str(error)))
             return
+        if item.usage and logged.usage is None:
+            reason = f"the usage is unknown, since it has no input count of the {logged.api} API"
+            self.audit.warnings.append(Skipped(item.file, item.line, reason))
         self._serve(logged, call, parent, faults)
 
     def finish(self) -> Audit:

@@ -94,6 +94,8 @@ class Logged:
 
 
 def _usage(wire: Wire, reported: Json) -> Usage | None:
+    if any(isinstance(value, str) and "token" in key.lower() for key, value in reported.items()):
+        raise RequestError("a count of tokens is text; write it as a number")
     with suppress(OverflowError):
         usage = wire.usage(reported)
         counts = (usage.read, usage.written, usage.uncached, usage.written_long) if usage else ()

@@ -61,6 +61,8 @@ def json_lines(stream: IO[bytes]) -> Records:
                 value = parse_json(line)
             except BadRecord as fault:
                 value = fault if line.endswith(b"\n") else BadRecord(f"the last line is cut off or {fault}")
+                if b"\r" in line.strip():
+                    value = BadRecord(f"{fault}; end each line with LF or CRLF, not with CR alone")
             yield number, value
 
 

@@ -123,7 +123,7 @@ def _cut(text: str) -> str:
 def _pattern(first: str, second: str, before: str, after: str) -> Pattern | None:
     if len(first) == len(second) and (data := _json_in(first)) is not None and data == _json_in(second):
         return "key_order"
-    if first.split() == second.split():
+    if before.split() == after.split():
         return "whitespace"
     # Only the first difference matters to the cache, so the comparison ends with the word that holds it.
     at = shared_ends(before[: 4 * _CONTEXT], after[: 4 * _CONTEXT])[0]
