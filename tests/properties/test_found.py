@@ -93,3 +93,15 @@ def test_a_part_keeps_its_key_order_when_its_marker_moves_on():
     first = agent.send()
     agent.history = json.loads(json.dumps([user([image])], sort_keys=True))
     assert extends(agent.turn(), first)
+
+
+def test_the_end_of_a_paused_turn_stays_in_reach_of_a_second_attempt():
+    agent = Agent()
+    agent.send()
+    agent.history.append(assistant([{"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}]))
+    paused = agent.send()
+    agent.history.append(assistant([{"type": "web_search_tool_result", "tool_use_id": "s", "content": []}]))
+    wide_turn(agent)
+    agent.send()
+    agent.todo = "second todo"
+    assert max(marked_places(paused)) in marked_places(agent.send())

@@ -222,10 +222,13 @@ class Drafter:
         blocks = chain.blocks
         back = range(chain.markable_up_to(tail) or 0, start, -1)
         reply = next((at for at in back if blocks[at].role == "assistant" != blocks[at - 1].role), start)
-        unmarked = (at for at in range(back.start - 1, reply - 1, -1) if not blocks[at].ttl)
-        unanswered = next(cache.stored(chain, unmarked), -1)
+        reply_end = next((at for at in back if blocks[at].role == "assistant"), start - 1)
+        # A paused turn was sent again, so an answered request can end inside the reply.
+        ends = [*cache.stored(chain, (at for at in range(back.start - 1, reply - 1, -1) if not blocks[at].ttl))]
+        unanswered = next((at for at in ends if at > reply_end), -1)
+        paused = (at for at in ends if at <= reply_end)
         # An entry may be forgotten here and alive there: the last request then ended before the last reply.
-        answered = next(cache.stored(chain, range(reply - 1, start - 1, -1)), reply - 1)
+        answered = next(paused, None) or next(cache.stored(chain, range(reply - 1, start - 1, -1)), reply - 1)
         return tuple(at for at in (unanswered, answered) if at >= start)
 
     def _head_marks(self, landmarks: Landmarks) -> dict[int, str]:
