@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -20,6 +21,13 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(folder))
     monkeypatch.setenv("WARMPROMPT_SYSTEM_DIR", str(tmp_path_factory.mktemp("system")))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def log_level():
+    """The commands quiet the logger, which must not outlast the test that ran one."""
+    yield
+    logging.getLogger("warmprompt").setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
