@@ -71,6 +71,14 @@ def test_a_failed_threshold_still_gives_the_reports(run, tmp_path):
     assert (tmp_path / "page").read_text(encoding="utf-8").startswith("<!doctype html>")
 
 
+def test_a_terminal_is_shown_progress(run, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    _, output, errors = run(lines(HEALTHY), "log", "--json")
+    assert "Auditing" in errors
+    assert json.loads(output)["totals"]["requests"] == 4
+
+
 def test_several_logs_are_one_stream(run, tmp_path):
     (tmp_path / "later").write_bytes(gzip.compress(lines(HEALTHY[2:]).encode()))
     data = json.loads(run(lines(HEALTHY[:2]), "log", "later", "--json")[1])
@@ -114,7 +122,7 @@ def test_unusable_input_is_named_with_status_2(run, tmp_path, data, arguments, c
     status, _, errors = run(data, *arguments)
     assert status == 2
     assert cause in errors
-    assert (tmp_path / "log").read_text() == data
+    assert (tmp_path / "log").read_bytes() == data.encode()
 
 
 @pytest.mark.parametrize(
