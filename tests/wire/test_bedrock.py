@@ -91,9 +91,9 @@ def test_no_point_follows_a_document_that_refuses_one(send, last, place):
 
 def test_images_differ_by_their_bytes(send):
     chat = start("bedrock")
-    for data in (b"one", b"two"):
+    for data, is_new in ((b"one", True), (b"one", False), (b"two", True)):
         send(chat, request([{"image": {"format": "png", "source": {"bytes": data}}}]))
-    assert chat.forecast().cause == "messages_changed"
+        assert (chat.forecast().written > 0) is is_new
 
 
 def test_signed_reasoning_stays_under_its_own_prefix_only(send):
