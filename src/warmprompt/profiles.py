@@ -6,13 +6,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from .errors import PromptError
 from .wording import Wording
 
 Api = Literal["anthropic", "openai-chat", "openai-responses", "bedrock", "gemini"]
 Route = Literal["direct", "gateway", "self-hosted"]
+CacheKind = Literal["breakpoints", "exact", "prefix", "units"]
 
 
 class Lifetime(NamedTuple):
@@ -36,9 +37,10 @@ class Profile:
 
     #: `breakpoints` are found by looking back from a marker, `exact` ones only at a marker; a `prefix` cache
     #: matches any common beginning, and a cache of `units` only whole stored requests.
-    cache: Literal["breakpoints", "exact", "prefix", "units"] = "prefix"
+    cache: CacheKind = "prefix"
     markers: bool = False  #: Whether warmprompt places cache markers.
     marks_tools: bool = False  #: Whether a tool definition can carry one.
+    marks_inside_results: bool = True  #: On Chat Completions, a tool message's marker goes on its part, not on itself.
     max_markers: int = 4
     lookback: int = 20  #: Positions that a breakpoint probes, itself included.
     collapses_runs: bool = False  #: Adjacent tool calls, or results, count as one position.
@@ -135,16 +137,19 @@ _UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "b
 _SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "latest_up_to": 200, "notes_first": True}
 #: A gateway may move later system messages to the top, and passes on only the common fields.
 _GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
+#: LiteLLM and OpenRouter each fail on the other's place for a tool message's marker. Only the name tells them apart.
+_OPENROUTER_CLAUDE = re.compile(r"(^~?|openrouter/)anthropic/claude(?![^.]*\d-\d)")
 _CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
 
 
 def profile_for(model: str, api: str, route: str = "direct", overrides: Mapping[str, Any] | None = None) -> Profile:
-    profile = _listed(re.sub(r"[._:@ ]", "-", model.lower()), api, route)
+    profile = _listed(model.lower(), api, route)
     return replace(profile, **overrides) if overrides else profile
 
 
 @lru_cache(maxsize=256)
-def _listed(name: str, api: str, route: str) -> Profile:
+def _listed(model: str, api: str, route: str) -> Profile:
+    name = re.sub(r"[._:@ ]", "-", model)
     facts = next((facts for pattern, facts in MODELS if re.search(pattern, name)), _UNKNOWN.get(api, {}))
     if route == "self-hosted":
         return Profile(**_SELF_HOSTED, **{key: facts[key] for key in ("tokenizer", "window") if key in facts})
@@ -162,6 +167,8 @@ def _listed(name: str, api: str, route: str) -> Profile:
             facts |= {"lifetimes": (FIVE_MINUTES,)}
     if api == "openai-chat" and facts.get("cache") == "exact":
         facts = facts | {"lifetimes": (THIRTY_MINUTES,)}
+    if api == "openai-chat" and is_claude and not _OPENROUTER_CLAUDE.search(model):
+        facts = facts | {"marks_inside_results": False}
     if api == "gemini":
         facts = facts | {"system_notes": False, "allowed_tools": False}
     if api == "gemini" or (api == "openai-responses" and not is_openai):
@@ -171,12 +178,36 @@ def _listed(name: str, api: str, route: str) -> Profile:
 
 def overrides_of(profile: Profile | Mapping[str, Any] | None) -> dict[str, Any]:
     """A whole profile or some of its fields, as checked keyword arguments. JSON forms are accepted."""
+    if not isinstance(profile, Profile | Mapping | None):
+        raise PromptError(f"profile={profile!r} must be a Profile, or a dict of some of its fields.")
     names = [option.name for option in fields(Profile)]
     given = {name: getattr(profile, name) for name in names} if isinstance(profile, Profile) else dict(profile or {})
     if unknown := sorted(set(given) - set(names)):
         raise PromptError(f"profile has no field {unknown[0]!r}; its fields are {', '.join(names)}.")
-    if "lifetimes" in given:
-        given["lifetimes"] = tuple(Lifetime(*lifetime) for lifetime in given["lifetimes"])
-    if isinstance(given.get("wording"), Mapping):
-        given["wording"] = Wording(**given["wording"])
+    for name, value in given.items():
+        try:
+            given[name] = _field_value(name, value)
+        except (LookupError, TypeError, ValueError) as error:
+            like = getattr(Profile(), name)
+            example = "Wording()" if name == "wording" else repr(like)
+            raise PromptError(f"profile's {name} is unusable ({error}); the default is {example}.") from None
     return given
+
+
+def _field_value(name: str, value: Any) -> Any:
+    if name == "lifetimes":
+        lifetimes = tuple(Lifetime(*lifetime) for lifetime in value)
+        if not lifetimes or not all(lifetime.seconds > 0 for lifetime in lifetimes):
+            raise ValueError("it needs at least one lifetime, of some seconds")
+        return lifetimes
+    if name == "wording":
+        wording = value if isinstance(value, Wording) else Wording(**value)
+        for template in ("section", "added", "replaced", "edited", "withdrawn", "latest"):
+            wording.envelope(getattr(wording, template), "", "", trusted=True)
+        return wording
+    kind = type(getattr(Profile, name))
+    if not isinstance(value, int | float if kind is float else kind) or (
+        name == "cache" and value not in get_args(CacheKind)
+    ):
+        raise ValueError(f"it is {value!r}")
+    return value

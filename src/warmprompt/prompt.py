@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .conversation.conversation import Conversation
+from .cache.blocks import TokenCounter
+from .conversation.budget import Budget
+from .conversation.conversation import Conversation, logger
+from .conversation.events import Event
 from .conversation.options import Options
 from .conversation.order import arrange
-from .conversation.recipe import Recipe
+from .conversation.recipe import Recipe, checked_sections
 from .conversation.split import BOUNDARY
 from .conversation.state import load
 from .conversation.values import Evaluation, SharedValues, run_now
 from .errors import PromptError
 from .plain import Json
 from .profiles import Api, Profile, Route, overrides_of
-from .section import CALLERS_SYSTEM, Precedence, Section
+from .section import Precedence, Section
+from .wording import Wording
 
 DEFAULT_BUDGET = 0.25
 
@@ -26,7 +29,7 @@ class Prompt:
 
     Args:
         sections: Sections, or one string, which is split at `boundary` into a global and a conversation section.
-        budget: Tokens for the sections' current values, or below 1 a share of the model's window.
+        budget: Tokens for the sections' current values, or up to 1 a share of the model's window.
         tokenizer: Returns a text's token count, or its tokens. Without one, tokens are estimated.
         strict: Raise on a request that breaks a provider's rule, and warn of snapshots that have drifted.
         boundary: The marker between the static and the dynamic part of a plain system prompt. It is never sent.
@@ -44,10 +47,12 @@ class Prompt:
         precedence: Precedence | None = None,
     ) -> None:
         if budget is not None and not (isinstance(budget, int | float) and budget > 0):
-            raise PromptError(f"budget={budget!r} must be a number of tokens, or a share of the window below 1.")
+            raise PromptError(f"budget={budget!r} must be a number of tokens, or a share of the window of up to 1.")
         if not boundary:
             raise PromptError("boundary must not be empty.")
-        listed = _checked(_split(sections, boundary) if isinstance(sections, str) else sections)
+        if tokenizer is not None and not callable(tokenizer):
+            raise PromptError(f"tokenizer={tokenizer!r} must be a function from text to its tokens or their count.")
+        listed = checked_sections(_split(sections, boundary) if isinstance(sections, str) else sections)
         count = None if tokenizer is None else _counting(tokenizer)
         self._recipe = Recipe(
             arrange(listed), budget or DEFAULT_BUDGET, count, strict, boundary, precedence, SharedValues()
@@ -63,7 +68,7 @@ class Prompt:
 
     def with_sections(self, *sections: Section) -> Prompt:
         """A copy with these sections too. One that has the name of an existing section replaces it."""
-        return self._of(self._recipe.with_sections(_checked(sections)))
+        return self._of(self._recipe.with_sections(sections))
 
     def without(self, *names: str) -> Prompt:
         """A copy without the named sections."""
@@ -72,9 +77,21 @@ class Prompt:
         return self._of(self._recipe.having([section for section in self.sections if section.name not in names]))
 
     def render(self, context: Any = None) -> str:
-        """The current text of every section as one plain string, untrusted sections included."""
-        evaluation = Evaluation(self._recipe, context, (), {}, can_wait=False)
-        return self._recipe.as_text(run_now(evaluation.values({}, again=False)))
+        """The current text of every section as one plain string, untrusted sections included.
+
+        A budget counts only if it is in tokens, since there is no model to take a share of.
+        """
+        recipe = self._recipe
+        evaluation = Evaluation(recipe, context, (), {}, can_wait=False)
+        facts, events = recipe.facts(run_now(evaluation.values({}, again=False))), list[Event]()
+        if recipe.budget > 1:
+            counter = TokenCounter(tokenizer=recipe.tokenizer)
+            facts, _, events = Budget(int(recipe.budget), recipe.by_name, counter, Wording()).fit(facts, {})
+        for event in [*evaluation.events, *events]:
+            logger.warning(event.message)
+        return "\n\n".join(
+            fact._replace(tagged=":" in fact.name or not fact.trusted).shown(Wording()) for fact in facts
+        )
 
     def start(
         self,
@@ -125,19 +142,6 @@ def _split(text: str, boundary: str) -> list[Section]:
         Section("static", static.strip(), scope="global"),
         Section("dynamic", dynamic.replace(boundary, "").strip()),
     ]
-
-
-def _checked(sections: Iterable[Section]) -> list[Section]:
-    listed = list(sections)
-    for section in listed:
-        if not isinstance(section, Section):
-            raise PromptError(f"A prompt is made of Section objects, not {type(section).__name__}.")
-        if section.name == CALLERS_SYSTEM:
-            raise PromptError(f"The name {CALLERS_SYSTEM!r} is kept for a request's own system prompt; choose another.")
-    for name, times in Counter(section.name for section in listed).items():
-        if times > 1:
-            raise PromptError(f"{times} sections are named {name!r}; rename one, or replace it with with_sections().")
-    return listed
 
 
 def _counting(tokenizer: Callable[[str], int | Sequence[Any]]) -> Callable[[str], int]:

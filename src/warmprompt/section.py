@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -60,7 +60,8 @@ class Section:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
             raise PromptError(f"{self.name!r} is no section name: use up to 100 letters, digits, spaces and _ . - /")
-        object.__setattr__(self, "after", (self.after,) if isinstance(self.after, str) else tuple(self.after))
+        is_many = isinstance(self.after, Iterable) and not isinstance(self.after, str)
+        object.__setattr__(self, "after", tuple(self.after) if is_many else (self.after,))
         if fault := self._fault():
             raise PromptError(f"Section {self.name!r}: {fault}")
 
@@ -69,6 +70,8 @@ class Section:
         for option, allowed in choices.items():
             if getattr(self, option) not in allowed:
                 return f"{option}={getattr(self, option)!r} is unknown; use one of {', '.join(filter(None, allowed))}."
+        if not all(isinstance(name, str) for name in self.after):
+            return "after takes the names of sections."
         if not isinstance(self.priority, int | float):
             return f"priority must be a number, not {self.priority!r}."
         if not (callable(self.content) or is_content(self.content)):

@@ -2,7 +2,7 @@ import json
 import os
 
 import pytest
-from support import OPUS, SONNET, Agent, flat, prose, quarter, tool
+from support import OPUS, SONNET, Agent, assistant, flat, prose, quarter, tool, user
 
 from warmprompt import Prompt, RequestError, RequestLog, Section, Usage
 from warmprompt.cache.simulate import Cache, predicted_usage
@@ -174,3 +174,77 @@ def test_prewarming_marks_the_head_and_not_its_dummy_turn():
     assert flat(warm)[-1][2] is None
     with pytest.raises(RequestError, match="cannot be pre-warmed"):
         Prompt("Short.").start(api="anthropic").prewarm(agent.request())
+
+
+def billed(read, written, **more):
+    return {
+        "usage": {"input_tokens": 0, "cache_read_input_tokens": read, "cache_creation_input_tokens": written},
+        **more,
+    }
+
+
+def test_a_second_reply_to_one_request_is_a_second_call():
+    agent = Agent()
+    agent.send()
+    agent.chat.record(billed(0, 3000, id="call"))
+    agent.chat.record(billed(3000, 0, id="ping"))
+    totals = agent.chat.totals()
+    assert (totals.calls, totals.usage.read, totals.usage.written) == (2, 3000, 3000)
+
+
+def test_a_stream_that_side_calls_overlap_is_counted_once():
+    agent = Agent()
+    request = agent.send()
+    agent.chat.record({"type": "message_start", "message": billed(0, 3000, id="call")}, request=request)
+    for title in "ab":
+        agent.send(messages=[user(title)])
+    agent.chat.record({"type": "message_delta", **billed(0, 3000)}, request=request)
+    assert (agent.chat.totals().calls, agent.chat.totals().usage.written) == (1, 3000)
+
+
+def test_a_prewarming_is_counted():
+    agent = Agent()
+    agent.chat.record(billed(0, 3000), request=agent.chat.prewarm(agent.request()))
+    assert agent.chat.totals().base_tokens == 3750
+
+
+@pytest.mark.parametrize("junk", [None, "text", iter([])])
+def test_what_is_no_response_is_refused(junk):
+    with pytest.raises(RequestError, match="takes a response"):
+        Agent().chat.record(junk)
+
+
+def test_neither_a_side_call_nor_the_retry_of_a_failed_call_is_a_miss():
+    agent = Agent()
+    agent.send()
+    agent.send()
+    agent.chat.record(billed(0, 3000))
+    agent.send(messages=[user("Give this chat a title.")])
+    agent.chat.record(billed(2900, 20))
+    assert agent.chat.totals().misses == {}
+
+
+def test_a_rewritten_section_is_charged_with_the_history_that_it_loses():
+    grant = ["may delete"]
+    agent = Agent(Section("grant", lambda: grant[0], delivery="rewrite", reason="It must vanish."))
+    agent.turn(answer=prose(5000))
+    grant[0] = "may only read"
+    agent.turn()
+    assert agent.chat.totals().sections["grant"].tokens == agent.chat.forecast().written > 3000
+
+
+def test_changes_count_though_the_history_slides():
+    agent = Agent(Section("clock", lambda agent: str(agent.now)))
+    for step in range(6):
+        agent.send(messages=[user(f"question {step}"), assistant("Yes."), user("Go on.")])
+    assert agent.chat.totals().sections["clock"].changes == 5
+    assert agent.chat.totals().advice == ()
+
+
+def test_a_history_that_holds_notes_is_pointed_out():
+    agent = Agent()
+    agent.send()
+    agent.todo = "second todo"
+    agent.history = agent.turn()["messages"]
+    agent.turn()
+    assert "Keep your own history" in agent.chat.layout().events[-1].message

@@ -169,3 +169,36 @@ def test_tools_go_out_in_one_order_and_one_spelling():
 
 def test_a_large_third_zone_is_marked_when_a_slot_is_free():
     assert lifetimes(Agent(Section("notes", prose(2000, 3))).send()) == ["1h", "1h", "5m", "5m"]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"extra_body": marker("1h")},
+        {"messages": [user([{"type": "search_result", "content": [text("a", **marker())] * 2}, text("q")])]},
+        {"messages": [user([{"type": "document", "source": {"type": "content", "content": [text("a", **marker())]}}])]},
+        {"messages": [user([result("c", [{"type": "search_result", "content": [text("a", **marker())]}]), text("q")])]},
+    ],
+)
+def test_markers_in_nested_blocks_and_in_the_extra_body_count(more):
+    request = Agent(Section("long", prose(1500, 3))).send(tools=[tool("read", description=prose(1500))], **more)
+    assert json.dumps(request).count("cache_control") == 4
+
+
+def test_only_openai_models_place_an_implicit_breakpoint():
+    agent = Agent(model="qwen3-coder-plus", strict=True)
+    assert text("a") in marked(agent.send(messages=[user([text("a", **marker())])]))
+
+
+@pytest.mark.parametrize("ttl", ["30m", "12h"])
+def test_a_lifetime_that_the_model_lacks_becomes_the_nearest(ttl):
+    agent = Agent(ttl=ttl)
+    assert set(lifetimes(agent.send())) == {"1h"}
+    assert agent.events() == ["ttl"]
+
+
+def test_a_side_call_does_not_hide_a_pause():
+    agent = Agent()
+    agent.send()
+    agent.send(wait=1000, messages=[user("Is this spam?")])
+    assert lifetimes(agent.turn())[-1] == "1h"

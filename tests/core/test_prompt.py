@@ -1,6 +1,6 @@
 import pytest
 from inline_snapshot import snapshot
-from support import SONNET, Agent, said, user
+from support import SONNET, Agent, prose, quarter, said, user
 
 from warmprompt import Prompt, PromptError, Section, Wording
 
@@ -171,3 +171,37 @@ def test_no_text_can_close_or_open_an_envelope(forgery):
 
 def test_the_preamble_asks_for_no_secrecy():
     assert not {"secret", "hide", "mention", "reveal"} & set(Wording().preamble.lower().split())
+
+
+def test_rendering_keeps_a_budget_in_tokens_and_logs_what_it_leaves_out(caplog):
+    sections = [Section("long", prose(1000)), Section("broken", lambda: 1 / 0)]
+    assert quarter(Prompt(sections, budget=100, tokenizer=quarter).render()) <= 100
+    assert "'long' was cut" in caplog.text
+    assert "ZeroDivisionError" in caplog.text
+
+
+def test_a_misspelt_name_in_after_is_pointed_out():
+    agent = Agent(Section("style", "Be brief.", scope="project", after=["rulez", "skills"]))
+    agent.send()
+    assert [problem.message for problem in agent.chat.layout().problems] == [
+        "style is after 'rulez', which is no section; is it 'rules'?"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: Prompt(Section("a", "A")), "a list of sections"),
+        (lambda: Prompt(tokenizer="o200k_base"), "must be a function"),
+        (lambda: Section("a", "A", after=Section("b", "B")), "names of sections"),
+        (lambda: Agent().chat.fork(sections=[Section("a", "A")] * 2), "2 sections are named"),
+        (lambda: Agent(log="log.jsonl"), "RequestLog"),
+        (lambda: Agent(profile="claude-opus-5-5"), "must be a Profile"),
+        (lambda: Agent(profile={"minimum": "1024"}), "minimum is unusable"),
+        (lambda: Agent(profile={"lifetimes": ["1h"]}), "lifetimes is unusable"),
+        (lambda: Agent(profile={"wording": {"section": "{title}"}}), "wording is unusable"),
+    ],
+)
+def test_a_wrong_argument_is_named(mistake, message):
+    with pytest.raises(PromptError, match=message):
+        mistake()

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openai
+import pydantic
 from mocks import anthropic_client, openai_client
 from support import GPT, OPUS, Agent, assistant, call, extends, flat, result, said, text, thinking, user
 
@@ -57,3 +59,13 @@ def test_user_code_type_checks_and_runs():
     code["with_anthropic"](anthropic_client(sent))
     asyncio.run(code["with_openai"](openai_client(sent)))
     assert ["For Ada." in said(request) for request in sent] == [True] * 3
+
+
+def test_a_typed_tool_is_still_parsed_into_its_class():
+    class Weather(pydantic.BaseModel):
+        city: str
+
+    called = {"id": "c", "type": "function", "function": {"name": "Weather", "arguments": '{"city": "Oslo"}'}}
+    request = Agent(model=GPT).send(tools=[openai.pydantic_function_tool(Weather)])
+    reply = openai_client([], tool_calls=[called]).chat.completions.parse(**request)
+    assert reply.choices[0].message.tool_calls[0].function.parsed_arguments == Weather(city="Oslo")

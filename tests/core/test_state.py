@@ -94,3 +94,25 @@ def test_a_dump_holds_no_messages():
     agent = Agent()
     assert "private words" in said(agent.turn(answer="private words"))
     assert "private words" not in json.dumps(agent.chat.dump())
+
+
+@pytest.mark.parametrize(("old", "new"), [("'old rule'", "'new rule'"), ("str(500)", "str(50)")])
+def test_a_snapshot_is_computed_again_when_its_helper_has_changed(old, new):
+    def deployed(expression):
+        module = {}
+        exec(f"def helper(): return {expression}\ndef rules(): return helper()", module)
+        return Prompt([Section("rules", module["rules"], scope="project")])
+
+    agent = Agent(prompt=deployed(old))
+    agent.send()
+    agent.resume(deployed(new))
+    assert f"\n{eval(new)}\n" in said(agent.turn(), "user")
+
+
+def test_text_that_is_no_longer_trusted_leaves_the_system_prompt():
+    agent = Agent(prompt=Prompt([Section("page", "Retrieved text.")]))
+    agent.send()
+    agent.resume(Prompt([Section("page", "Retrieved text.", trusted=False)]))
+    request = agent.turn()
+    assert "Retrieved" in said(request, "user")
+    assert "Retrieved" not in said(request, "system")

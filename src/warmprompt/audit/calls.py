@@ -178,7 +178,7 @@ class CallReader:
         blocks = [*head, *joined.from_iterable(earlier), *joined.from_iterable(messages)]
         profile = profile_for(parts.model, logged.api, logged.route, self._overrides)
         chain = self._chain(blocks, len(head), profile.tokenizer)
-        markers, automatic = chain.own_markers(), parts.automatic
+        markers, automatic = chain.own_markers(), parts.automatic_under(profile)
         if profile.cache == "breakpoints" and automatic == "30m":  # Chat's default, which only OpenAI honours
             automatic = None
             profile = profile if markers else replace(profile, cache="prefix", read_price=0.2)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from ..profiles import Lifetime, Profile
+from math import log
 
+from ..profiles import FIVE_MINUTES, ONE_HOUR, THIRTY_MINUTES, TWELVE_HOURS, Lifetime, Profile
+
+TTLS = {each.name: each.seconds for each in (FIVE_MINUTES, THIRTY_MINUTES, ONE_HOUR, TWELVE_HOURS)}
 _PING_AT = 0.9  # of the lifetime, which leaves room for a slow network
 _MOST_PINGS = 12
 #: An assumption about users: of those who have been silent for five minutes, this share never comes back.
@@ -19,7 +22,8 @@ def choose_lifetimes(ttl: str, profile: Profile, *, has_paused: bool) -> tuple[L
     a guaranteed minimum, no pause proves an expiry, so the longer one is never chosen unasked.
     """
     if ttl != "auto":
-        return profile.lifetime(ttl), profile.lifetime(ttl)
+        nearest = min(profile.lifetimes, key=lambda each: (each.name != ttl, abs(log(each.seconds / TTLS[ttl]))))
+        return nearest, nearest
     short = profile.lifetimes[0]
     long = profile.lifetimes[-1] if short.gone_after else short
     return long, long if has_paused else short

@@ -10,6 +10,7 @@ from ..usage import Usage
 from ..wire.base import Reply, given
 from .draft import Draft
 from .history import Copier
+from .journal import Line
 from .ledger import Forecast, Ledger
 from .options import Options
 
@@ -54,19 +55,24 @@ def miss_of(draft: Draft, usage: Usage) -> Cause | None:
     return None if usage.read > expected + (draft.predicted.total - expected) * _SHORTFALL else draft.cause
 
 
-def charge_sections(ledger: Ledger, draft: Draft) -> None:
+def charge_sections(ledger: Ledger, draft: Draft, newest: Line | None) -> None:
     telling, profile = draft.telling, draft.reading.profile
     ledger.requests += 1
-    if telling.match is None:
+    if (earlier := telling.match.line if telling.match else newest) is None:
         return
-    before, now = telling.match.line.values, telling.current.values
+    before, now = earlier.values, telling.current.values
     changed = {name for name in before.keys() & now.keys() if before[name].content != now[name].content}
-    if telling.match.unanswered is draft.line.steps[-1] and not changed:  # a retry
+    if telling.match and telling.match.unanswered is draft.line.steps[-1] and not changed:  # a retry
         return
     write_price = profile.lifetime(draft.marks[max(draft.marks)]).write_price if draft.marks else 1.0
     for change in (*telling.note, *telling.latest):
         tokens = draft.chain.counter.text(change.shown(telling.head.wording))
         ledger.charge(change.fact.section, tokens, 1.0 if change.kind == "latest" else write_price)
+    if telling.match and not (telling.keeps_head or telling.expired):
+        facts = (*telling.match.told.values(), *telling.current.facts)
+        to_blame = sorted(changed & {fact.section for fact in facts if fact.delivery == "rewrite"})
+        for name in to_blame:
+            ledger.charge(name, (draft.predicted.total - (draft.predicted.read or 0)) // len(to_blame), write_price)
     for name in sorted(changed | {change.fact.section for change in telling.note}):
         ledger.count_change(name)
 

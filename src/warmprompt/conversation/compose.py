@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import attrgetter
-from typing import Any, NamedTuple
 
 from ..cache.blocks import Block
 from ..plain import Json
@@ -18,28 +17,11 @@ from ..wire.base import Wire
 from .facts import Head
 from .history import Copier, Turn
 from .journal import Step
+from .memory import Annotated
 from .notes import Change
 from .order import USER_TURN
+from .reading import Reading, note_target
 from .toolset import tool_turn
-
-
-class Annotated(NamedTuple):
-    """The messages made of one turn and its notes, kept for the next request."""
-
-    source: tuple[object, ...]
-    turns: list[Turn]
-    payloads: list[Json]
-    twins: list[Json]  #: Copies, which show whether the sender edited what it was given.
-
-
-def note_target(turns: Sequence[Turn], count: int, wire: Wire) -> int | None:
-    """The message that a note follows: the newest user turn, ahead of any system messages of the caller's."""
-    index = count - 1
-    while index >= 0 and turns[index].role == "system":
-        index -= 1
-    if index >= 0 and turns[index].role == "user":
-        return index
-    return count - 1 if index < count - 1 and wire.user_may_follow_system else None
 
 
 def lead_target(turns: Sequence[Turn]) -> int | None:
@@ -158,10 +140,11 @@ class Body:
         self.system_blocks = self._turns[self._head].blocks
         self.messages_start = self._ends[self._head + 1]
 
-    def request(self, original: Mapping[str, Any], edits: Mapping[int, str | None], profile: Profile) -> Json:
+    def request(self, reading: Reading, edits: Mapping[int, str | None]) -> Json:
         """The request, with the markers at these positions set or removed."""
         payloads: list[Json] = list(map(attrgetter("payload"), self._turns))
-        payloads[1 : self._head - 1] = map(json.loads, self._tools)
+        typed = reading.toolset.typed(reading.parts.tools)
+        payloads[1 : self._head - 1] = [typed.get(text) or json.loads(text) for text in self._tools]
         by_turn: defaultdict[int, dict[int, str | None]] = defaultdict(dict)
         for position, ttl in edits.items():
             by_turn[bisect_right(self._ends, position)][self.blocks[position].part] = ttl
@@ -171,4 +154,4 @@ class Body:
             else:
                 payloads[index] = self._wire.with_markers(payloads[index], marks)
         tools, system = payloads[1 : self._head - 1], self._wire.parts(payloads[self._head])
-        return self._wire.assemble(original, tools, system, payloads[self._head + 2 :], profile)
+        return self._wire.assemble(reading.request, tools, system, payloads[self._head + 2 :], reading.profile)

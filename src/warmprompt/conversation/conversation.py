@@ -6,14 +6,14 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any, NamedTuple, TypeVar, cast, overload
 
 from ..cache.blocks import TokenCounter
 from ..cache.simulate import Cache
-from ..errors import RequestError
+from ..errors import PromptError, RequestError
 from ..plain import Json
 from ..section import Section
 from ..usage import Usage
@@ -50,7 +50,8 @@ class Ping(NamedTuple):
 class _Call:
     draft: Draft
     memory: Memory  #: That it was committed to.
-    usage: Usage | None = None
+    follows_failure: bool  #: An attempt before it had no reply, so what that stored is unknown.
+    reply: Reply | None = None  #: With the usage so far.
 
 
 class Conversation:
@@ -64,6 +65,8 @@ class Conversation:
         log: Callable[[Json], object] | None = None,
         memory: Memory | None = None,
     ) -> None:
+        if log is not None and not callable(log):
+            raise PromptError(f"log={log!r} must be a function; for a file, use RequestLog(path).")
         self.context = context
         self._recipe, self._options, self._log = recipe, options, log
         self._memory, self._scratch = memory or Memory(), Scratch()
@@ -98,10 +101,12 @@ class Conversation:
         """Note the provider's answer, and return its usage.
 
         Args:
-            response: A response, a stream's last chunk, or a dict with "usage".
+            response: A response, a dict with "usage", or in turn the chunks of a stream that carry usage.
             request: What `prepare` returned, if calls overlap. By default, the last request.
         """
         wire = wire_for(self._options.api)
+        if response is None or isinstance(response, str | bytes | int | list | Iterator | Awaitable):
+            raise RequestError(f"record() takes a response or one chunk of a stream, not {type(response).__name__}.")
         try:
             reply = wire.reply(response)
         except (AttributeError, TypeError) as error:
@@ -111,11 +116,11 @@ class Conversation:
             if call := next(wanted, None):
                 self._line_of(call).steps[-1].receipt.note(reply)
                 self._settle(call, reply, response)
-            elif self._memory.lines:  # a keep-alive, or a request from before the dump
-                if request is None:
+            else:  # a keep-alive, a pre-warming, or a request from before the dump
+                if request is None and self._memory.lines:
                     self._memory.lines[-1].steps[-1].receipt.note(reply)
                 if reply.usage:
-                    self._memory.ledger.book(self._memory.model, reply.usage)
+                    self._memory.ledger.book(wire.parse(request).model if request else self._memory.model, reply.usage)
         return reply.usage
 
     def touch(self, *paths: str | PathLike[str]) -> None:
@@ -168,7 +173,7 @@ class Conversation:
 
     def fork(self, *, context: Any = _SAME, sections: Iterable[Section] = ()) -> Conversation:
         """A conversation that shares this one's prefix byte for byte. Its extra `sections` follow that as a note."""
-        recipe = self._recipe.with_sections(list(sections))
+        recipe = self._recipe.with_sections(sections)
         with self._lock:
             memory = self._memory
             lines = [replace(line, steps=(*line.steps[:-1], _pinned(line.steps[-1]))) for line in memory.lines]
@@ -205,6 +210,8 @@ class Conversation:
         self, request: Mapping[str, Any], now: float | None, *, can_wait: bool, head_only: bool = False
     ) -> Draft:
         recipe, now = self._recipe, time.time() if now is None else now
+        if not isinstance(now, int | float):
+            raise RequestError(f"now={now!r} must be a number of seconds, such as time.time().")
         with self._lock:
             memory, scratch = replace(self._memory, entries=dict(self._memory.entries)), self._scratch
         reading = read(request, self._options, recipe.boundary, memory, scratch, head_only=head_only)
@@ -221,14 +228,16 @@ class Conversation:
         with self._lock:
             memory = self._memory
             known = self._calls[-1].draft.events if self._calls else []
+            charge_sections(memory.ledger, draft, memory.lines[-1] if memory.lines else None)
             memory.lines = remembered(memory.lines, draft.line, draft.replaces)
             memory.key_orders, memory.entries = draft.reading.key_orders, draft.cache.entries
             memory.has_paused, memory.model = draft.has_paused, draft.reading.parts.model
-            charge_sections(memory.ledger, draft)
             self._scratch = draft.scratch
             # Only calls that still await their reply are kept beside the newest.
-            self._calls = deque((call for call in self._calls if call.usage is None), _MOST_IN_FLIGHT)
-            self._calls.append(_Call(draft, memory))
+            waiting = (call for call in self._calls if call.reply is None or call.reply.partial)
+            self._calls = deque(waiting, _MOST_IN_FLIGHT)
+            attempt = draft.telling.match and draft.telling.match.unanswered
+            self._calls.append(_Call(draft, memory, bool(attempt and not attempt.receipt.recorded)))
         for event in draft.events:
             if event not in known:
                 logger.log(logging.INFO if event.kind in ("rebuild", "delayed") else logging.WARNING, event.message)
@@ -242,18 +251,21 @@ class Conversation:
     def _settle(self, call: _Call, reply: Reply, response: Any) -> None:
         if reply.usage is None:
             return
-        draft, memory, earlier = call.draft, self._memory, call.usage
+        draft, memory, earlier, usage = call.draft, self._memory, call.reply, reply.usage
         model = draft.reading.parts.model
-        call.usage = reply.usage if earlier is None else earlier.updated(reply.usage)
-        memory.ledger.book(model, call.usage)
-        if earlier:  # a later chunk of the same stream
-            memory.ledger.book(model, earlier, undo=True)
+        # A reply with another id answers a keep-alive, or the same request sent again.
+        if earlier and earlier.usage and (reply.id in (None, earlier.id) or earlier.id is None):
+            memory.ledger.book(model, earlier.usage, undo=True)
+            reply = replace(reply, id=earlier.id, usage=(usage := earlier.usage.updated(usage)))
+        call.reply = reply
+        memory.ledger.book(model, usage)
+        if earlier:
             return
-        if cause := miss_of(draft, call.usage):
+        if cause := draft.cause if call.follows_failure else miss_of(draft, usage):
             memory.ledger.misses[cause] += 1
         if not draft.reading.parts.continues:
-            Cache(memory.entries).calibrate(draft.chain, draft.outcome, call.usage, draft.reading.profile)
-            scale = call.usage.total / max(1, draft.chain.tokens())
+            Cache(memory.entries).calibrate(draft.chain, draft.outcome, usage, draft.reading.profile)
+            scale = usage.total / max(1, draft.chain.tokens())
             memory.scale = scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else memory.scale
         if self._log:
             self._log(log_record(draft, self._options, reply, response))

@@ -21,7 +21,7 @@ from ..usage import Usage
 from .compose import Annotator, Body, joined
 from .events import Event
 from .history import Copier, Turn
-from .journal import Digests, Line, Receipt, Step, short_digest
+from .journal import Digests, Line, Match, Receipt, Step, short_digest
 from .memory import Memory, Scratch
 from .options import Options
 from .reading import Reading
@@ -92,13 +92,16 @@ class Drafter:
 
         has_paused = self.memory.has_paused or telling.expired
         head_life, tail_life = choose_lifetimes(self.options.ttl, profile, has_paused=has_paused)
+        if self.options.ttl not in ("auto", tail_life.name):
+            instead = f"{tail_life.name} is used" if profile.markers else "its cache is automatic"
+            self.events.append(Event("ttl", f"This model cannot be given ttl={self.options.ttl!r}; {instead}."))
         own = chain.own_markers()
         marks = callers = own | self._head_marks(landmarks)
         self._check(chain, callers, strict)
         if profile.markers:
             asked = profile.lifetime(reading.parts.automatic) if self.options.ttl == "auto" else tail_life
             marks = plan(chain, landmarks, callers, head_life.name, max(tail_life, asked, key=_seconds).name, profile)
-        prepared = body.request(reading.request, self._edits(chain, own, marks), profile)
+        prepared = body.request(reading, self._edits(chain, own, marks))
         if tools.allowed is not None:
             prepared = self.wire.restricted(prepared, [json.loads(text) for text in tools.allowed])
 
@@ -253,7 +256,9 @@ class Drafter:
         faults = [
             *(
                 f"{fault} (repaired)"
-                for fault in marker_violations(chain, marks, self.reading.parts.automatic, self.profile)
+                for fault in marker_violations(
+                    chain, marks, self.reading.parts.automatic_under(self.profile), self.profile
+                )
             ),
             *self.reading.faults(start),
             *[missing] * bool(unanswered),
@@ -263,12 +268,12 @@ class Drafter:
         self.events += [Event("violation", f"The request breaks a rule of the provider: {fault}.") for fault in faults]
 
     def _edits(self, chain: Chain, own: Mapping[int, str], marks: Mapping[int, str]) -> dict[int, str | None]:
-        # A tool result may hold several markers, so it is rewritten to hold the one that was counted.
+        # A tool result or a document may hold several markers, so it is rewritten to hold the one that was counted.
         counted = self.profile.markers and self.profile.cache == "breakpoints"
         return {
             at: marks.get(at)
             for at in own.keys() | marks.keys()
-            if marks.get(at) != own.get(at) or (counted and chain.blocks[at].kind == "result")
+            if marks.get(at) != own.get(at) or (counted and chain.blocks[at].kind in ("result", "media", "other"))
         }
 
     def _serve(
@@ -313,7 +318,8 @@ class Drafter:
     def _cause(self, line: Line, outcome: Outcome) -> Cause | None:
         match = self.telling.match
         if match is None:
-            return "messages_changed" if self.memory.lines else None
+            is_side_call = not line.tools and all(turn.role != "assistant" for turn in self.reading.history.turns)
+            return "messages_changed" if self.memory.lines and not is_side_call else None
         if self.telling.expired:
             return "expired"
         for cause, before, now in zip(_CHANGES, match.line.digests, line.digests, strict=True):
@@ -321,8 +327,16 @@ class Drafter:
                 return cause
         edited = match.common < min(len(match.line.keys), self.reading.anchor - 1) and not self.continues
         lost_notes = not self.telling.keeps_head and any(step.note for step in match.steps)
+        if edited and self._holds_our_note(match):
+            advice = "Keep your own history, not what prepare() returned."
+            self.events.append(Event("violation", f"The history holds one of warmprompt's notes. {advice}"))
         thinking_went = any(event.kind == "thinking" for event in self.events)
         return "messages_changed" if edited or lost_notes or thinking_went else outcome.cause
+
+    def _holds_our_note(self, match: Match) -> bool:
+        notes = tuple(joined(step.note, match.line.head) for step in match.line.steps if step.note)
+        turns = self.reading.history.turns[match.common : match.common + 2]
+        return any(block.text.endswith(notes) for turn in turns for block in turn.blocks)
 
 
 def _seconds(lifetime: Lifetime) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from itertools import combinations
 from typing import Literal
 
@@ -77,6 +78,7 @@ def layout_of(draft: Draft, recipe: Recipe, touched: Sequence[str]) -> Layout:
     by_tokens = sum(section.share for section in declared) if present else 1.0
     files, problems = _load_report(draft, recipe, touched)
     problems += _volatile_text(draft.telling.current.facts)
+    problems += _misspelt_names(recipe)
     if min(by_count, by_tokens) < 0.5:
         message = (
             f"Only {by_count:.0%} of sections and {by_tokens:.0%} of tokens declare a scope; the rest is not shared."
@@ -167,19 +169,33 @@ def _breakpoints(draft: Draft) -> Iterator[Breakpoint]:
 
 
 def _load_report(draft: Draft, recipe: Recipe, touched: Sequence[str]) -> tuple[list[FileStatus], list[Problem]]:
-    trimmed = {name.partition(":")[2]: tokens for name, tokens in draft.telling.current.allowances.items()}
-    files: list[FileStatus] = []
-    problems: list[Problem] = []
+    # A file is cut with its part, or with its section where that has no parts.
+    readers = {each.name: each.report for each in recipe.sections if isinstance(each, FileSection) and each.report}
+    allowances = draft.telling.current.allowances.items()
+    trimmed = {name.split(":", 1)[-1]: tokens for name, tokens in allowances if name.partition(":")[0] in readers}
+    files: dict[str, FileStatus] = {}
+    problems: dict[Problem, None] = {}
+    for name, read in readers.items():
+        report = read(tuple(touched))
+        problems |= dict.fromkeys(report.problems)
+        for file in report.files:
+            if file.status == "loaded" and (tokens := trimmed.get(file.part or name)) is not None:
+                kept = f"{tokens} tokens of {file.part or name} fit" if tokens else "nothing fits"
+                file = replace(file, status="cut", reason=f"over the token budget: {kept}")
+            # Where two sections know a file, the one that has it in the prompt says so.
+            if file.path not in files or files[file.path].status in ("waiting", "skipped"):
+                files[file.path] = file
+    return list(files.values()), list(problems)
+
+
+def _misspelt_names(recipe: Recipe) -> Iterator[Problem]:
+    """`after=` may name a section that this prompt goes without, so only a near miss is reported."""
     for section in recipe.sections:
-        if isinstance(section, FileSection) and section.report:
-            report = section.report(tuple(touched))
-            problems += report.problems
-            for file in report.files:
-                if file.status == "loaded" and file.part in trimmed:
-                    kept = f"{trimmed[file.part]} tokens fit" if trimmed[file.part] else "nothing fits"
-                    file = replace(file, status="cut", reason=f"over the token budget: {kept}")
-                files.append(file)
-    return files, problems
+        for name in sorted(set(section.after) - recipe.by_name.keys()):
+            for meant in get_close_matches(name, recipe.by_name.keys() - {section.name, *section.after}, 1, 0.8):
+                yield Problem(
+                    f"{section.name} is after {name!r}, which is no section; is it {meant!r}?", severity="warning"
+                )
 
 
 def _volatile_text(facts: Sequence[Fact]) -> Iterator[Problem]:

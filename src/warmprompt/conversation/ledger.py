@@ -42,7 +42,7 @@ class Forecast:
 
 class SectionCost(NamedTuple):
     changes: int = 0
-    tokens: int = 0  #: Sent in its notes and as latest-only text.
+    tokens: int = 0  #: Sent in its notes, as latest-only text, or again because it was rewritten.
     base_tokens: int = 0  #: What sending them the first time cost.
 
 

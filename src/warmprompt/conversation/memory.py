@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..cache.blocks import Chain
 from ..cache.simulate import Entry
-from .compose import Annotated
+from ..plain import Json
 from .history import History, Turn
 from .journal import Line
 from .ledger import Ledger
@@ -28,6 +28,15 @@ class Memory:
     is_fork: bool = False
     scale: float = 1.0  #: Reported tokens over estimated ones.
     ledger: Ledger = field(default_factory=Ledger)
+
+
+class Annotated(NamedTuple):
+    """The messages made of one turn and its notes, kept for the next request."""
+
+    source: tuple[object, ...]
+    turns: list[Turn]
+    payloads: list[Json]
+    twins: list[Json]  #: Copies, which show whether the sender edited what it was given.
 
 
 @dataclass(frozen=True)

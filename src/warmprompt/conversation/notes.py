@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from itertools import accumulate
 from typing import Literal, NamedTuple
 from zlib import crc32
 
@@ -15,7 +16,7 @@ from .facts import Fact
 #: Characters up to which a section is restated whole, which is the easier form for a model.
 SMALL = 400
 _LONG_LINE = 600
-_LONGEST_CONTEXT = 80
+_MOST_CONTEXT = 8  # lines
 _QUOTED_ENDS = 4
 _MOST_COMPARISONS = 4_000_000
 
@@ -24,7 +25,8 @@ class Hunk(NamedTuple):
     start: int  #: In characters of the old text.
     removed: str
     added: str
-    context: str  #: The line before, where nothing else shows the place.
+    before: str = ""  #: Unchanged lines, as many as it takes to show the place. With none, an addition is at the end.
+    after: str = ""
 
 
 class Change(NamedTuple):
@@ -44,7 +46,7 @@ class Change(NamedTuple):
 
     @property
     def length(self) -> int:
-        return len(self.fact.text) + sum(len(hunk.removed) + len(hunk.added) for hunk in self.hunks)
+        return len(self.fact.text) + sum(len(line) for hunk in self.hunks for line in _hunk_lines(hunk))
 
 
 def changes(told: Mapping[str, Fact], facts: Sequence[Fact]) -> tuple[Change, ...]:
@@ -78,18 +80,25 @@ def _change(old: Fact | None, new: Fact) -> Change:
     if not old.text or (old.labelled and len(new.text) <= SMALL):
         return whole
     # Text that the model cannot tell by its name is identified by quoting the lines that go.
-    edit = Change("edited", new._replace(text="", labelled=old.labelled), _hunks(old.text, new.text))
-    return whole if old.labelled and edit.length * 2 > len(new.text) else edit
+    hunks, is_clear = _hunks(old.text, new.text)
+    edit = Change("edited", new._replace(text="", labelled=old.labelled), hunks)
+    return whole if old.labelled and (not is_clear or edit.length * 2 > len(new.text)) else edit
 
 
 def _withdrawal(fact: Fact) -> Change:
-    units = [] if fact.labelled else _units(fact.text)
+    return Change("withdrawn", fact._replace(text="" if fact.labelled else _ends_of(fact.text)))
+
+
+def _ends_of(text: str) -> str:
+    """Text that goes is only pointed at, or a cut would make the request longer."""
+    units = _units(text.removesuffix("\n"))
     if len(units) > 2 * _QUOTED_ENDS + 1:
         units[_QUOTED_ENDS:-_QUOTED_ENDS] = ["[...]\n"]
-    return Change("withdrawn", fact._replace(text="".join(units).removesuffix("\n")))
+    return "".join(units).removesuffix("\n")
 
 
-def _hunks(old_text: str, new_text: str) -> tuple[Hunk, ...]:
+def _hunks(old_text: str, new_text: str) -> tuple[tuple[Hunk, ...], bool]:
+    """The differences, and whether each can stand in one place only."""
     old, new = _units(old_text), _units(new_text)
     start = common_length(old, new)
     end = common_length(old[start:][::-1], new[start:][::-1])
@@ -97,13 +106,29 @@ def _hunks(old_text: str, new_text: str) -> tuple[Hunk, ...]:
     spans = [(0, len(was), 0, len(now))]
     if 0 < len(was) * len(now) <= _MOST_COMPARISONS:
         spans = [opcode[1:] for opcode in SequenceMatcher(None, was, now).get_opcodes() if opcode[0] != "equal"]
-    hunks = []
+    hunks, is_clear = [], True
+    offsets, whole = [0, *accumulate(map(len, old))], old_text + "\n"
     for first, last, new_first, new_last in spans:
-        is_inside = first == last and 0 < start + first < len(old)
-        context = old[start + first - 1].rstrip("\n")[:_LONGEST_CONTEXT] if is_inside else ""
-        offset = sum(map(len, old[: start + first]))
-        hunks.append(Hunk(offset, "".join(was[first:last]), "".join(now[new_first:new_last]), context))
-    return tuple(hunks)
+        place = _place(whole, offsets, start + first, start + last)
+        is_clear &= place is not None
+        begin, stop = offsets[start + first], offsets[start + last]
+        low, high = place or (offsets[max(0, start + first - 1)], stop)
+        added = "".join(now[new_first:new_last])
+        hunks.append(Hunk(begin, whole[begin:stop], added, whole[low:begin], whole[stop:high]))
+    return tuple(hunks), is_clear
+
+
+def _place(text: str, offsets: Sequence[int], first: int, last: int) -> tuple[int, int] | None:
+    """The shortest stretch around these lines that the text holds only once."""
+    lines = len(offsets) - 1
+    if first == lines:
+        return len(text), len(text)
+    for extra in range(_MOST_CONTEXT + 1):
+        low, high = offsets[max(0, first - extra)], offsets[min(lines, last + max(0, extra - first))]
+        stretch = text[low:high]
+        if stretch.strip() and text.find(stretch) == text.rfind(stretch):
+            return low, high
+    return None
 
 
 def _units(text: str) -> list[str]:
@@ -124,8 +149,13 @@ def _phrases(line: str) -> Iterator[str]:
 
 
 def _hunk_lines(hunk: Hunk) -> list[str]:
-    context = [f"  {hunk.context}"] if hunk.context.strip() else []
-    return context + _prefixed("-", hunk.removed) + _prefixed("+", hunk.added)
+    removed = hunk.removed and _ends_of(hunk.removed) + "\n"
+    return [
+        *_prefixed(" ", hunk.before),
+        *_prefixed("-", removed),
+        *_prefixed("+", hunk.added),
+        *_prefixed(" ", hunk.after),
+    ]
 
 
 def _prefixed(sign: str, text: str) -> list[str]:

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
+from ..cache.lifetimes import TTLS
 from ..errors import PromptError
 from ..profiles import Api, Profile, Route, profile_for
 from ..wire import wire_for
-
-_TTLS = ("auto", "5m", "30m", "1h", "12h")
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Options:
 
     def __post_init__(self) -> None:
         wire_for(self.api)
-        for name, allowed in (("route", get_args(Route)), ("ttl", _TTLS)):
+        for name, allowed in (("route", get_args(Route)), ("ttl", ("auto", *TTLS))):
             if getattr(self, name) not in allowed:
                 raise PromptError(f"{name}={getattr(self, name)!r} is unknown; use one of {', '.join(allowed)}.")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -14,9 +14,8 @@ from ..plain import Json
 from ..profiles import Profile
 from ..wire import wire_for
 from ..wire.base import Parts, Wire
-from .compose import note_target
 from .facts import Fact
-from .history import Copier, History, checked
+from .history import Copier, History, Turn, checked
 from .memory import Memory, Scratch
 from .options import Options
 from .split import split_system
@@ -68,7 +67,7 @@ def read(
     if head_only:
         parts = replace(parts, messages=[wire.message("user", [wire.text("warm-up")])])
     if not parts.messages and not parts.continues:
-        raise RequestError("The request has no messages.")
+        raise RequestError("The request has no messages. A system prompt needs a user message after it.")
     profile = options.profile(parts.model)
     if not (profile.holds_history or parts.continues):
         parts = replace(parts, held=False)
@@ -82,7 +81,7 @@ def read(
         raise AlreadyPreparedError(
             "This request was prepared already. Keep your own history, and pass that to prepare() each time."
         )
-    anchor, can_say = _place_for_reply(wire, history)
+    anchor, can_say = checked("The last reply", lambda: _place_for_reply(wire, history))
     return Reading(
         request,
         wire,
@@ -97,6 +96,16 @@ def read(
         anchor,
         can_say,
     )
+
+
+def note_target(turns: Sequence[Turn], count: int, wire: Wire) -> int | None:
+    """The message that a note follows: the newest user turn, ahead of any system messages of the caller's."""
+    index = count - 1
+    while index >= 0 and turns[index].role == "system":
+        index -= 1
+    if index >= 0 and turns[index].role == "user":
+        return index
+    return count - 1 if index < count - 1 and wire.user_may_follow_system else None
 
 
 def _system(wire: Wire, parts: Parts) -> tuple[list[tuple[str, str | None]], list[Json]]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..errors import PromptError
-from ..section import Precedence, Section
-from ..wording import Wording
+from ..section import CALLERS_SYSTEM, Precedence, Section
 from .facts import Fact
 from .order import Placed, arrange
 
@@ -45,8 +45,8 @@ class Recipe:
     def having(self, sections: Sequence[Section]) -> Recipe:
         return replace(self, placed=arrange(sections))
 
-    def with_sections(self, sections: Sequence[Section]) -> Recipe:
-        return self.having(list((self.by_name | {section.name: section for section in sections}).values()))
+    def with_sections(self, sections: Iterable[Section]) -> Recipe:
+        return self.having(list((self.by_name | {each.name: each for each in checked_sections(sections)}).values()))
 
     def facts(self, values: Mapping[str, Known], callers: Sequence[Fact] = ()) -> list[Fact]:
         """Every text that is present now, in order. The caller's own system prompt has the default priority."""
@@ -56,10 +56,6 @@ class Recipe:
                 facts.append(waiting.pop(0))
             facts += self._facts_of(placed, values[placed.section.name])
         return facts + waiting
-
-    def as_text(self, values: Mapping[str, Known]) -> str:
-        facts = [fact._replace(tagged=":" in fact.name or not fact.trusted) for fact in self.facts(values)]
-        return "\n\n".join(fact.shown(Wording()) for fact in facts)
 
     def _facts_of(self, placed: Placed, known: Known) -> Iterator[Fact]:
         section, content = placed.section, known.content
@@ -71,3 +67,18 @@ class Recipe:
         for name, text in ({section.name: content} if parts is None else parts).items():
             if isinstance(text, str) and (text := text.replace(self.boundary, "")).strip():
                 yield Fact(name, text, placed.zone, section.trusted, tagged, tagged, section.delivery)
+
+
+def checked_sections(sections: Iterable[Section]) -> list[Section]:
+    if not isinstance(sections, Iterable):
+        raise PromptError(f"A prompt is made of a list of sections, not of one {type(sections).__name__}.")
+    listed = list(sections)
+    for section in listed:
+        if not isinstance(section, Section):
+            raise PromptError(f"A prompt is made of Section objects, not {type(section).__name__}.")
+        if section.name == CALLERS_SYSTEM:
+            raise PromptError(f"The name {CALLERS_SYSTEM!r} is kept for a request's own system prompt; choose another.")
+    for name, times in Counter(section.name for section in listed).items():
+        if times > 1:
+            raise PromptError(f"{times} sections are named {name!r}; rename one, or replace it with with_sections().")
+    return listed

@@ -61,7 +61,7 @@ class Teller:
     needs_record: bool
 
     async def tell(self, lines: Sequence[Line], now: float) -> Telling:
-        reading = self.reading
+        reading, related = self.reading, lines
         if reading.parts.continues:
             match = continuation(
                 lines, reading.parts.continues, open_ended=reading.parts.open_ended, needs_record=self.needs_record
@@ -71,12 +71,12 @@ class Teller:
         else:
             found = matches(lines, reading.history, reading.anchor, reading.toolset.texts)
             fitting = (match for match in found if not (self._has_another_prompt(match) or self._hides_lead(match)))
-            match = next(fitting, None)
+            match, related = next(fitting, None), [each.line for each in found]
         if match is None:
             current = await self._current(lines[-1] if lines else None, again=True)
             return self._rebuilt(None, current, "it continues no earlier request" if lines else None)
         match = self._past_compaction(match)
-        ends = [line.gone_at for line in lines if line.head == match.line.head]
+        ends = [line.gone_at for line in related if line.head == match.line.head]
         expired = all(end is not None and now >= end for end in ends)
         if expired and not reading.parts.continues and not self._has_bound_thinking(match):
             rebuilt = self._rebuilt(match, await self._current(match.line, again=True), "the cache had expired")
@@ -89,7 +89,7 @@ class Teller:
     async def _current(self, line: Line | None, *, again: bool) -> Current:
         values = await self.evaluation.values(line.values if line else {}, again=again)
         profile, share = self.reading.profile, self.recipe.budget
-        limit = int(share * profile.window if share < 1 else share)
+        limit = int(share * profile.window if share <= 1 else share)
         budget = Budget(limit, self.recipe.by_name, self.counter, profile.wording)
         return Current(
             values, *budget.fit(self.recipe.facts(values, self.reading.system), line.allowances if line else {})
@@ -158,7 +158,12 @@ class Teller:
         return section is not None and section.effective_scope == "turn"
 
     def _reason_to_rebuild(self, telling: Telling) -> str | None:
-        if self.reading.parts.continues or not telling.note:  # what a server holds cannot be rewritten
+        if self.reading.parts.continues:  # what a server holds cannot be rewritten
+            return None
+        for fact in telling.current.facts:
+            if not fact.trusted and telling.match and telling.match.told.get(fact.name, fact).trusted:
+                return f"section {fact.section!r} is no longer trusted"
+        if not telling.note:
             return None
         for change in telling.note:
             if change.fact.delivery == "rewrite":

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
+from ..plain import Json
 from ..profiles import Profile
 from ..wire.base import ToolChange, Wire
 from .history import Copier, Turn, checked
@@ -20,6 +21,7 @@ class Toolset:
     texts: tuple[str, ...] = ()
     marker: str | None = None  #: The lifetime of the caller's marker, which belongs on whichever tool ends up last.
     given: list[Any] = field(default_factory=list)
+    given_texts: tuple[str, ...] = ()
 
     def read(self, wire: Wire, tools: Sequence[Any], earlier: Iterable[str]) -> Toolset:
         """A tool that equals an `earlier` one keeps that one's order of keys."""
@@ -32,7 +34,17 @@ class Toolset:
         for block in sorted(blocks, key=lambda block: (block.kind == "deferred", block.ref, block.text)):
             known = spelled.get(block.ref, block.text)
             texts.append(known if known == block.text or json.loads(known) == json.loads(block.text) else block.text)
-        return Toolset(tuple(texts), next((block.ttl for block in blocks if block.ttl), None), copies)
+        given_texts = tuple(block.text for block in blocks)
+        return Toolset(tuple(texts), next((block.ttl for block in blocks if block.ttl), None), copies, given_texts)
+
+    def typed(self, tools: Sequence[Any]) -> dict[str, Json]:
+        """The caller's tools that hold a subclass of dict, by which the openai SDK knows how to parse a call."""
+        return {
+            text: tool
+            for text, tool in zip(self.given_texts, tools, strict=True)
+            if isinstance(tool, dict) and "cache_control" not in tool
+            if type(tool) is not dict or type(tool.get("function", tool)) is not dict
+        }
 
 
 @lru_cache(maxsize=1024)

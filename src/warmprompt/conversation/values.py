@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import threading
 import warnings
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 from functools import partial
-from types import CellType, CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -18,6 +18,7 @@ from .events import Event
 from .recipe import Recipe
 
 T = TypeVar("T")
+_HELPERS_DEEP = 3
 
 
 class Known(NamedTuple):
@@ -162,7 +163,9 @@ class Evaluation:
             return await result
         if isinstance(result, Coroutine):
             result.close()
-        raise _NeedsLoopError(f"Section {section.name!r} is async; use `await chat.aprepare(...)`.")
+        raise _NeedsLoopError(
+            f"Section {section.name!r} is async, and only `await chat.aprepare(...)` can wait for it."
+        )
 
     def warn_of_drift(self) -> None:
         for event in self.events:
@@ -186,17 +189,20 @@ def _checked(content: Any) -> Content:
     return dict(content) if isinstance(content, Mapping) else content
 
 
-def _code_of(function: Callable[..., object] | Content) -> str:
-    """A function's code and the texts that it names, so that a snapshot is not kept under changed code."""
+def _code_of(function: object, depth: int = _HELPERS_DEEP) -> str:
+    """A function's code, the texts that it names and its module's helpers, so that changed code loses its snapshot."""
     if isinstance(function, partial):
-        return _code_of(function.func) + _texts([*function.args, *function.keywords.values()])
+        return _code_of(function.func, depth) + _texts([*function.args, *function.keywords.values()])
     code = getattr(function, "__code__", None)
     if not isinstance(code, CodeType):
         return type(function).__qualname__
-    named = [getattr(function, "__globals__", {}).get(name) for name in code.co_names]
+    module = getattr(function, "__globals__", {})
     cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or () if _is_filled(cell)]
-    defaults = getattr(function, "__defaults__", None) or ()
-    return code.co_code.hex() + _texts([*code.co_names, *code.co_consts, *named, *cells, *defaults])
+    named = [*map(module.get, code.co_names), *cells, *(getattr(function, "__defaults__", None) or ())]
+    helpers = [each for each in named if depth and isinstance(each, FunctionType) and each.__globals__ is module]
+    numbers = [repr(each) for each in code.co_consts if isinstance(each, int | float)]
+    texts = _texts([*code.co_names, *code.co_consts, *numbers, *named])
+    return code.co_code.hex() + texts + "".join(_code_of(helper, depth - 1) for helper in helpers)
 
 
 def _is_filled(cell: CellType) -> bool:

@@ -25,6 +25,7 @@ _KINDS: dict[str, Kind] = {
 _UNMARKABLE = {"thinking", "redacted_thinking", "fallback", "mcp_tool_listing"}
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_HOLD_BLOCKS = ("tool_result", "mcp_tool_result", "search_result")
 _TOOLSET = "mcp:"
 _INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
 _SCOPE_BETA = "prompt-caching-scope-2026-01-05"
@@ -41,6 +42,17 @@ def ttl_of(holder: Mapping[str, Any]) -> str | None:
     return (marker.get("ttl") or "5m") if marker else None
 
 
+def top_level_ttl(request: Mapping[str, Any]) -> str | None:
+    return ttl_of(request.get("extra_body") or {}) or ttl_of(request)
+
+
+def without_top_level_marker(request: Mapping[str, Any]) -> Json:
+    bare = without(request, "cache_control")
+    if field(bare, "extra_body", "cache_control"):
+        bare["extra_body"] = without(bare["extra_body"], "cache_control")
+    return bare
+
+
 class Anthropic(Wire):
     user_may_follow_system = False
     settings_keys = ((), ("speed",), ("tool_choice", "thinking", "output_config"))
@@ -52,7 +64,7 @@ class Anthropic(Wire):
             listed(request, "tools"),
             self.parts({"content": system}) if isinstance(system, str) else listed(request, "system"),
             listed(request, "messages", required=True),
-            automatic=ttl_of(request),
+            automatic=top_level_ttl(request),
             held=bool(thread),
             continues=field(thread, "previous_message_id"),
             head_is_fixed=bool(field(thread, "previous_message_id")),
@@ -110,10 +122,7 @@ class Anthropic(Wire):
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         parts = self.parts(message)
         for index, ttl in marks.items():
-            part = parts[index]
-            if part["type"] == "tool_result" and isinstance(part.get("content"), list):
-                part = {**part, "content": [without(inner, "cache_control") for inner in part["content"]]}
-            parts[index] = self.tool_with_marker(part, ttl)
+            parts[index] = self.tool_with_marker(_unmarked_inside(parts[index]), ttl)
         return self.with_parts(message, parts)
 
     def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
@@ -122,7 +131,9 @@ class Anthropic(Wire):
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
     ) -> Json:
-        prepared = without(request, "system", *["cache_control"] * profile.markers) | {"messages": messages}
+        prepared = without(without_top_level_marker(request) if profile.markers else request, "system") | {
+            "messages": messages
+        }
         if profile.global_scope and system and "cache_control" in system[0]:
             system = [{**system[0], "cache_control": {**system[0]["cache_control"], "scope": "global"}}, *system[1:]]
         if tools and not field(request, "thread", "previous_message_id"):
@@ -162,11 +173,13 @@ class Anthropic(Wire):
         return field(field(response, "message") or response, "usage")
 
     def reply(self, response: Any) -> Reply:
-        response = field(response, "message") or response  # a stream's message_start
+        partial = field(response, "type") == "message_start"
+        response = field(response, "message") or response
         base, content = super().reply(response), field(response, "content") or ()
         thinking = [part for part in content if _KINDS.get(field(part, "type")) == "thinking"]
         signatures = tuple(field(part, "signature") or field(part, "data") or "" for part in thinking)
-        return Reply(base.usage, base.id, signatures, any(field(part, "type") == "compaction" for part in content))
+        compacted = any(field(part, "type") == "compaction" for part in content)
+        return Reply(base.usage, base.id, signatures, compacted, partial)
 
 
 def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
@@ -186,10 +199,25 @@ def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
     if _KINDS.get(kind) == "thinking":
         signature = part.get("signature") or part.get("data") or ""
         return Block(role, "thinking", part.get("thinking") or "", index, False, ttl, signature)
-    text = compact(without(part, "cache_control"))
+    text = compact(without(_unmarked_inside(part), "cache_control"))
+    ttl = ttl or next(filter(None, map(ttl_of, _inner(part))), None)
     if _KINDS.get(kind) == "media" and field(part, "source", "type") not in ("text", "content"):
         return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
     return Block(role, _KINDS.get(kind, "other"), text, index, lasting and kind not in _UNMARKABLE, ttl)
+
+
+def _inner(part: Json) -> list[Json]:
+    """The blocks inside a block, which can carry markers too."""
+    holder = part.get("source") if part["type"] == "document" else part if part["type"] in _HOLD_BLOCKS else None
+    return content if isinstance(content := field(holder, "content"), list) else []
+
+
+def _unmarked_inside(part: Json) -> Json:
+    if not (inner := [without(_unmarked_inside(each), "cache_control") for each in _inner(part)]):
+        return part
+    return part | (
+        {"source": part["source"] | {"content": inner}} if part["type"] == "document" else {"content": inner}
+    )
 
 
 def _reference(name: str) -> Json:

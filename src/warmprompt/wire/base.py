@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 from ..cache.blocks import Block, Role
 from ..errors import RequestError
 from ..plain import Json, compact
-from ..profiles import Profile
+from ..profiles import THIRTY_MINUTES, TWELVE_HOURS, Profile
 from ..usage import Usage
 
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
@@ -34,6 +34,11 @@ class Parts:
     open_ended: bool = False  #: `continues` names a conversation, which may still be empty.
     head_is_fixed: bool = False  #: The server has the system prompt and tools, and refuses to be sent them again.
 
+    def automatic_under(self, profile: Profile) -> str | None:
+        """OpenAI's implicit breakpoint, known by its lifetime, is not placed by other models behind the same API."""
+        is_implicit = self.automatic in (THIRTY_MINUTES.name, TWELVE_HOURS.name)
+        return None if is_implicit and profile.cache == "breakpoints" else self.automatic
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -43,6 +48,7 @@ class Reply:
     id: str | None = None
     signatures: tuple[str, ...] = ()  #: Of its thinking blocks.
     compacted: bool = False  #: The server replaced the history with a summary.
+    partial: bool = False  #: It opens a stream, which will report its usage again.
 
 
 @dataclass(frozen=True)

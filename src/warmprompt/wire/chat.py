@@ -11,7 +11,7 @@ from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
-from .anthropic import NO_THINKING, cache_control, ttl_of
+from .anthropic import NO_THINKING, cache_control, top_level_ttl, ttl_of, without_top_level_marker
 from .base import (
     MARKERS,
     Parts,
@@ -57,8 +57,7 @@ class Chat(Wire):
         first = opening(messages)
         system = [part for message in first for part in self._system_parts(message)]
         implicit = "30m" if field(request, "prompt_cache_options", "mode") != "explicit" else None
-        claude = "claude" in model_of(request).lower()
-        automatic = (ttl_of(request) or ttl_of(request.get("extra_body") or {})) if claude else implicit
+        automatic = top_level_ttl(request) or implicit
         return Parts(model_of(request), listed(request, "tools"), system, messages[len(first) :], automatic)
 
     def _system_parts(self, message: Any) -> list[Json]:
@@ -152,9 +151,9 @@ class Chat(Wire):
         if profile.markers and profile.cache == "exact":
             prepared = in_explicit_mode(prepared)
         elif profile.markers:
-            prepared.pop("cache_control", None)
-            if field(prepared, "extra_body", "cache_control"):
-                prepared["extra_body"] = without(prepared["extra_body"], "cache_control")
+            prepared = without_top_level_marker(prepared)
+        if not profile.marks_inside_results:
+            messages = [_marked_outside(each) if each["role"] == "tool" else each for each in messages]
         return prepared | {"messages": messages}
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
@@ -223,6 +222,15 @@ def in_explicit_mode(prepared: Json) -> Json:
 
 def opening(messages: Sequence[Any]) -> list[Any]:
     return list(takewhile(lambda message: field(message, "role") in ("system", "developer"), messages))
+
+
+def _marked_outside(result: Json) -> Json:
+    """Claude refuses a marker within a tool result, which is where LiteLLM would leave it."""
+    parts = result.get("content")
+    if not (parts and isinstance(parts, list) and "cache_control" in parts[-1]):
+        return result
+    content = [*parts[:-1], without(parts[-1], "cache_control")]
+    return {**result, "content": content, "cache_control": parts[-1]["cache_control"]}
 
 
 def _as_string(message: Json) -> Json:
