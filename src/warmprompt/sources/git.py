@@ -17,15 +17,18 @@ RECENT_COMMITS = 5
 MAX_CHANGES = 100
 MAX_LINE = 200
 _SAFE_SETTINGS = {
-    "core.fsmonitor": "false",
+    "core.fsmonitor": "",  # before git 2.35.2, "false" would be the name of a program
     "core.hooksPath": os.devnull,
-    "log.showSignature": "false",
-    "color.ui": "false",
+    "color.status": "false",
+    "status.relativePaths": "true",
     "core.quotePath": "false",
     "i18n.logOutputEncoding": "UTF-8",
 }
 # A partial clone would fetch missing objects, through a transport that the repository names.
 _SAFE_ENVIRONMENT = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_OPTIONAL_LOCKS": "0"}
+_MAIN_BRANCHES = tuple(
+    f"{where}/{name}" for where in ("refs/heads", "refs/remotes/origin") for name in ("main", "master", "trunk")
+)
 _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_CEILING_DIRECTORIES")
 
 
@@ -82,29 +85,40 @@ def _asking(root: Path, timeout: float, describe: Callable[[_Git], list[str]]) -
 
 def _snapshot(repository: _Git) -> list[str]:
     ask = repository.ask
-    branch = ask("symbolic-ref", "--quiet", "--short", "HEAD")
-    main = ask("symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD") or ask(
-        "for-each-ref", "--count=1", "--format=%(refname:short)", "refs/heads/main", "refs/heads/master"
-    )
+    # Full names, since git's short ones turn into heads/main where a tag has the same name.
+    branch = ask("symbolic-ref", "--quiet", "HEAD")
+    existing = (ask("for-each-ref", "--format=%(refname)", *_MAIN_BRANCHES) or "").split("\n")
+    main = ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD")
+    main = main or next((name for name in _MAIN_BRANCHES if name in existing), None)
     user = ask("config", "user.name")
     commits = ask("log", "--no-show-signature", f"--max-count={RECENT_COMMITS}", "--format=%h %s", "HEAD", "--")
+    if commits:
+        history = ["Recent commits:", *commits.split("\n")]
+    else:
+        history = ["Git cannot read the commits." if ask("rev-parse", "--verify", "HEAD") else "No commits yet."]
     return [
         "Git when the conversation began; this is not kept up to date.",
-        f"Branch: {branch or 'none (detached HEAD)'}",
-        *([f"Main branch: {main.removeprefix('origin/')}"] if main else []),
+        f"Branch: {_short(branch) if branch else 'none (detached HEAD)'}",
+        *([f"Main branch: {_short(main)}"] if main else []),
         *([f"User: {user}"] if user else []),
-        *(["Recent commits:", *commits.split("\n")] if commits else ["No commits yet."]),
+        *history,
     ]
 
 
+def _short(reference: str) -> str:
+    return reference.removeprefix("refs/heads/").removeprefix("refs/remotes/origin/")
+
+
 def _changes(repository: _Git) -> list[str]:
-    if repository.ask("config", "core.hooksPath") != os.devnull:
+    # An older git ignores our settings. The value would not show that, for the repository can set the same one.
+    if not (repository.ask("config", "--show-scope", "core.hooksPath") or "").startswith("command"):
         return ["Changed files are unknown: listing them safely needs git 2.31 or later."]
     # `git status` pipes files through their clean filters, and has no switch against that.
     for key in (repository.ask("config", "--null", "--name-only", "--get-regexp", r"^filter\.") or "").split("\0"):
         if driver := key.rpartition(".")[0]:
             repository.settings |= {f"{driver}.clean": "", f"{driver}.process": "", f"{driver}.required": "false"}
-    status = repository.ask("status", "--porcelain", "--ignore-submodules=all", "--no-renames")
+    # Unlike --porcelain, --short gives paths from the agent's working directory.
+    status = repository.ask("status", "--short", "--no-branch", "--ignore-submodules=all", "--no-renames")
     if not status:
         return ["Changed files are unknown: git status failed." if status is None else "No files are changed."]
     files = status.split("\n")
