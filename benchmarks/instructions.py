@@ -5,8 +5,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
+from warmprompt.section import FileSection
 from warmprompt.sections import instruction_files
 from warmprompt.sources.agent import coding_agent
 
@@ -41,6 +43,11 @@ def best_ms(*jobs: Callable[[], object]) -> list[float]:
     return [min(times) for times in zip(*([once(job) for job in jobs] for _ in range(7)), strict=True)]
 
 
+def one_more_path(path_rules: FileSection, before: int) -> Callable[[], object]:
+    touched, fresh = tuple(f"src/q{n % 50}/f{n}.py" for n in range(before)), count()
+    return lambda: path_rules.watch((*touched, f"src/new{next(fresh)}.py"))
+
+
 def main() -> bool:
     with tempfile.TemporaryDirectory() as name:
         base = Path(name)
@@ -58,10 +65,12 @@ def main() -> bool:
         )
         both = instruction_files(base / "many", **places)
         (watch,) = best_ms(lambda: [section.watch(TOUCHED) for section in both])
+        early, late = best_ms(one_more_path(both[1], 100), one_more_path(both[1], 1060))
     print(f"start-up, 1,000 and 100,000 source files: {small:.0f} and {large:.0f} ms, {large / small:.2f}x (under 1.5)")
     print(f"start-up, 50 and 500 rule files: {few:.0f} and {many:.0f} ms, {many / few:.1f}x (under 13)")
     print(f"check for changes, 500 rule files: {watch:.1f} ms, {watch / many:.3f} of start-up (under 0.1)")
-    return large / small < 1.5 and many / few < 13 and watch / many < 0.1
+    print(f"one more path after 100 and 1,060: {early:.0f} and {late:.0f} ms, {late / early:.1f}x (under 4)")
+    return large / small < 1.5 and many / few < 13 and watch / many < 0.1 and late / early < 4
 
 
 if __name__ == "__main__":

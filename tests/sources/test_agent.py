@@ -43,6 +43,24 @@ def test_a_proactive_agent_custom_and_append_follow_the_default(root):
     assert names(prompt) == [*names(coding_agent(root)), "agent", "custom", "append"]
 
 
+def test_append_is_last_even_after_the_callers_system_and_later_sections(root):
+    prompt = coding_agent(root, custom="CUSTOM", append="APPEND").with_sections(sections.identity("NEW"))
+    request = {"model": "claude-opus-5-5", "system": "OWN", "messages": [{"role": "user", "content": "Hi"}]}
+    head = prompt.start(api="anthropic", context={"todo": ["TODO"]}).prepare(request)["system"]
+    assert re.findall("OWN|TODO|CUSTOM|APPEND", "".join(block["text"] for block in head))[-1] == "APPEND"
+
+
+def test_a_source_that_is_not_text_is_refused(root):
+    with pytest.raises(PromptError, match="append= takes text"):
+        coding_agent(root, append=root / "extra.txt")
+
+
+def test_the_listing_of_skills_follows_the_models_window(root, write):
+    write({f".claude/skills/s{n}/SKILL.md": f"---\ndescription: {'word ' * 100}END\n---\n" for n in range(30)})
+    assert coding_agent(root, model="claude-opus-5-5").render().count("END") == 30
+    assert coding_agent(root, model="claude-haiku-4-5").render().count("END") == 0
+
+
 def test_the_append_file(root, write):
     write({"extra.txt": "\ufeffLast words.\r\n"})
     head = [section for section in coding_agent(root, append_file=root / "extra.txt").sections if section.trusted]

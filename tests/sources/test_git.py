@@ -30,7 +30,7 @@ def test_the_snapshot_has_no_list_of_changes(root, write, git):
     write({"new.py": ""})
     lines = sections.git(root).content().split("\n")
     assert lines[1:5] == ["Branch: feature", "Main branch: main", "User: Ada", "Recent commits:"]
-    assert [line.partition(" ")[2] for line in lines[5:]] == ["First \ufffd[31mcommit"]
+    assert [line.partition(" ")[2] for line in lines[5:]] == [r"First \x1b[31mcommit"]
     assert sections.git_changes(root).content() == "Changed files:\n?? new.py"
 
 
@@ -39,6 +39,48 @@ def test_no_commits_and_a_detached_head(root, git):
     git("commit", "--allow-empty", "-m", "First")
     git("switch", "--detach")
     assert "detached HEAD" in sections.git(root).content()
+
+
+def test_commit_messages_keep_their_spaces_and_emoji(root, git):
+    git("commit", "--allow-empty", "-m", "修正\u3000👩\u200d🔧")
+    assert sections.git(root).content().endswith(" 修正\u3000👩\u200d🔧")
+
+
+def test_branches_are_not_confused_with_tags_or_longer_names(root, git):
+    git("commit", "--allow-empty", "-m", "First")
+    git("tag", "main")
+    assert "Branch: main\nMain branch: main\n" in sections.git(root).content()
+    git("branch", "-m", "main/old")
+    assert "Main branch" not in sections.git(root).content()
+    git("update-ref", "refs/remotes/origin/master", "HEAD")
+    assert "Main branch: master\n" in sections.git(root).content()
+
+
+def test_a_damaged_repository_is_not_called_empty(root, git):
+    git("commit", "--allow-empty", "-m", "First")
+    (root / ".git/objects").rename(root / ".git/lost")
+    (root / ".git/objects").mkdir()
+    assert sections.git(root).content().endswith("Git cannot read the commits.")
+
+
+def test_a_subfolder_of_a_worktree_has_its_branch_and_paths_of_its_own(root, write, git):
+    write({"pkg/a.py": "", "b.py": ""})
+    git("add", ".")
+    git("commit", "-m", "First")
+    git("worktree", "add", "../tree", "-b", "side")
+    for key, value in {"color.status": "always", "status.branch": "true", "status.relativePaths": "false"}.items():
+        git("config", key, value)
+    write({"../tree/pkg/a.py": "new", "../tree/b.py": "new"})
+    assert "Branch: side\nMain branch: main" in sections.git(root.parent / "tree/pkg").content()
+    assert sections.git_changes(root.parent / "tree/pkg").content() == "Changed files:\n M ../b.py\n M a.py"
+
+
+def test_a_git_that_ignores_our_settings_lists_no_changes(root, write, git, monkeypatch):
+    git("config", "core.hooksPath", os.devnull)
+    write({"../bin/git": f'#!/bin/sh\nunset GIT_CONFIG_COUNT\nexec {shutil.which("git")} "$@"\n'})
+    (root.parent / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(root.parent / "bin"))
+    assert "needs git 2.31" in sections.git_changes(root).content()
 
 
 def test_no_repository_or_no_git_means_no_section(root, git, monkeypatch):

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import pytest
 from hypothesis import given
@@ -14,6 +14,7 @@ from warmprompt.errors import PromptError
 from warmprompt.sections import instruction_files
 from warmprompt.sources import disk
 from warmprompt.sources.frontmatter import split_frontmatter
+from warmprompt.sources.globs import Globs, rule_patterns
 from warmprompt.sources.markdown import scan
 
 
@@ -90,6 +91,58 @@ def test_excludes_come_from_the_caller_and_from_settings_but_spare_managed_files
     assert load.files["CLAUDE.md"].reason == "excluded"
 
 
+@pytest.mark.parametrize("pattern", ["./pkg/CLAUDE.md", "pkg", "pkg/", r"pkg\CLAUDE.md", "*/CLAUDE.md", "{link}/pkg/*"])
+def test_an_exclude_may_be_spelled_in_any_usual_way(root, write, pattern):
+    write({"../CLAUDE.md": "above", "CLAUDE.md": "top", "pkg/CLAUDE.md": "nested"})
+    (link := root.with_name("link")).symlink_to(root)
+    assert Load(link, "pkg/x", excludes=[pattern.format(link=link)]).text.split() == ["above", "top"]
+
+
+def test_a_project_cannot_undo_the_users_excludes(root, write, home):
+    write({".claude/settings.json": '{"claudeMdExcludes": ["**/CLAUDE.local.md"]}'}, home)
+    write({"CLAUDE.md": "a", "CLAUDE.local.md": "b", ".claude/settings.json": '{"claudeMdExcludes": ["x", "!**"]}'})
+    assert Load(root, excludes="CLAUDE.md").text == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n"claudeMdExcludes": ["CLAUDE.md"}', "not valid JSON (Expecting"),
+        ('{\n"claudeMdExcludes": "CLAUDE.md"}', "must be a list"),
+        ('{"permissions":\n{"claudeMdExcludes": ["CLAUDE.md"]}}', "top level"),
+    ],
+)
+def test_faulty_settings_are_reported_with_their_line(root, write, text, message):
+    write({"CLAUDE.md": "a", ".claude/settings.json": text})
+    load = Load(root)
+    assert (load.text, load.only_problem().line) == ("a", 2)
+    assert message in load.only_problem().message
+
+
+def test_only_managed_settings_may_hold_instructions(root, write, tmp_path):
+    write({"managed-settings.json": '{"claudeMd": "policy"}'}, tmp_path / "system")
+    write({"CLAUDE.md": "project", ".claude/settings.json": '{"claudeMd": "no"}'})
+    assert Load(root, system_dir=tmp_path / "system").text.split() == ["policy", "project"]
+
+
+def test_an_unread_agents_md_names_the_file_that_hides_it(root, write):
+    write({"CLAUDE.local.md": "local", "src/AGENTS.md": "nested"})
+    assert Load(root, "src/x").files["src/AGENTS.md"].reason.startswith("CLAUDE.local.md exists")
+
+
+def test_files_with_unusual_names_stay_apart(root, write):
+    names = [f".claude/rules/a{letter}b.md" for letter in "\u3000\xa0\x01\x02"]
+    write({name: str(number) for number, name in enumerate(names)})
+    parts = Load(root).launch
+    assert (sorted(parts.values()), parts[names[0]]) == (["0", "1", "2", "3"], "0")
+
+
+def test_a_file_on_another_drive_is_named_in_full():
+    places = disk.Places(*map(PureWindowsPath, ("D:/app", "C:/Users/ada", "C:/Program Files/ClaudeCode")))
+    assert places.show(PureWindowsPath("C:/Users/ada/.claude/CLAUDE.md")) == "~/.claude/CLAUDE.md"
+    assert places.show(PureWindowsPath("E:/notes.md")) == "E:/notes.md"
+
+
 def test_imports_expand_in_place_relative_to_the_importing_file(root, write):
     write({"CLAUDE.md": "one\n@docs/a.md\nSee @p.json too.\nlast", "docs/a.md": "two\n@b.md", "docs/b.md": "three"})
     write({"p.json": '{"x": "@docs/c.md"}', "docs/c.md": "not imported from JSON"})
@@ -122,6 +175,7 @@ def test_what_touches_a_path_does_not_hide_it(root, write, line):
         *["- x\n  ```\n  @a.md\n  ```", "<example>\n```\n@a.md\n```\n</example>", "````\n```\n@a.md\n```\n````"],
         *["me@a.md", "Use @google/clasp", "Ask @alice.", "@param x", "https://x.test/@a.md", "\\@a.md", "@/lib/api"],
         *["x <!-- @a.md --> y", "@docs", "用户@example.com", "pkg@1.2.3", "@types/chart.js"],
+        "Extend @tsconfig/node20/tsconfig.json",
     ],
 )
 def test_code_addresses_scopes_and_handles_stay_text(root, write, text):
@@ -236,6 +290,59 @@ def test_a_path_rule_waits_for_any_of_its_patterns_however_it_was_saved(root, wr
     assert Load(root, str(root / "src/ui/new.tsx")).later == {".claude/rules/r.md": "RULE"}
 
 
+@pytest.mark.parametrize(
+    ("pattern", "path", "matches"),
+    [
+        ("src/Acme.Api", "src/Acme.Api/a.cs", True),
+        ("src/*/", "src/a/b/c", True),
+        ("src/*", "src/a/b", False),
+        ("src", "src2/a", False),
+        ("/src/**", "src/.env", True),
+        ("./", "a/b", True),
+        ("**/a/**/b.py", "a/b.py", True),
+        ("**/a/*/b.py", "a/a/x/b.py", True),
+        ("*.{ts, tsx}", "a.tsx", True),
+        ("app/[id]/*", "app/[id]/page.ts", True),
+        (r"app/\[id\]/*", "app/[id]/page.ts", True),
+        (r"app/\[id\]/*", "app/i/page.ts", False),
+        ("app/(shop)/*", "app/(shop)/page.ts", True),
+        ("**/My Notes/*.md", "My Notes/a.md", True),
+        ("[^a]?.c", "ab.c", False),
+        ("src/**, !src/gen", "src/gen/a", False),
+        # A matcher that backtracks would never finish these.
+        ("*a" * 100 + "*b", "a" * 250, False),
+        ("**/a/" * 100 + "b", "a/" * 250 + "c", False),
+    ],
+    ids=range(18),
+)
+def test_what_a_glob_matches(pattern, path, matches):
+    globs = Globs.of(rule_patterns([pattern]))
+    assert (globs.match(path), globs.faults) == (matches, ())
+
+
+def test_a_waiting_rules_imports_are_checked_but_not_loaded(root, write):
+    write({".claude/rules/a/r.md": rule("src", "@../../../ok.md\n@other.md"), "ok.md": "OK"})
+    write({".claude/rules/b/other.md": rule("lib")})
+    load = Load(root)
+    assert (load.text, "ok.md" in load.files, load.only_problem().line) == ("", False, 5)
+    assert load.only_problem().message == "@other.md is not found; did you mean @../b/other.md?"
+
+
+def test_one_more_path_does_not_search_the_earlier_ones_again(root, write, monkeypatch):
+    monkeypatch.setattr(disk, "SETTLE_NS", 0)
+    write({"early/CLAUDE.md": "early", "late/CLAUDE.md": "late", ".claude/rules/r.md": rule("late")})
+    touched = tuple(f"early/{n}" for n in range(100))
+    _, path_rules = instruction_files(root)
+    assert path_rules.content(touched) == {"early/CLAUDE.md": "early"}
+    opened, read = [], disk.Disk.read
+    monkeypatch.setattr(disk.Disk, "read", lambda self, path: opened.append(path.parent.name) or read(self, path))
+    assert list(path_rules.content((*touched, "late/x")).values()) == ["RULE", "early", "late"]
+    assert opened == ["late"]
+    write({"early/CLAUDE.md": "edited"})
+    assert list(path_rules.content((*touched, "late/x")).values()) == ["RULE", "edited", "late"]
+    assert path_rules.content(touched) == {"early/CLAUDE.md": "edited"}
+
+
 def test_a_star_matches_one_folder_and_nested_rules_are_relative_to_their_own(root, write):
     write({".claude/rules/r.md": rule('"*.md"', "top"), "pkg/.claude/rules/r.md": rule('"*.md"', "nested")})
     assert Load(root, "pkg/a.md").text == "nested"
@@ -252,10 +359,18 @@ def test_a_star_matches_one_folder_and_nested_rules_are_relative_to_their_own(ro
         ("---\nalwaysApply: false\n---\nRULE", 2, "only paths: is read", True),
         (rule("{a: b}"), 2, "must be globs", True),
         (rule("[" * 600), 2, "not valid YAML", True),
+        (rule("\n  - src/**\n  - !src/gen/**"), 4, "read as a tag", True),
+        (rule("\n  - a\n  - \x1b[0m"), 4, "control character", True),
+        (rule("[]"), 2, "is empty", True),
+        (rule('"!gen/**"'), 2, "all start with !", False),
+        (rule("src/**/*.ts lib/**/*.ts"), 2, "put commas", False),
+        (rule("src/*.@(ts|js)"), 2, "{a,b}", False),
+        (rule("x" * 513), 2, "longer than 512", False),
+        (rule('"{1..99999999999}"'), 2, "more than 1000", False),
         (rule('"src/[a*"'), 2, "never closed", False),
         (rule('"' + "{a,b}" * 30 + '*"'), 2, "more than 1000", False),
     ],
-    ids=range(9),
+    ids=range(17),
 )
 def test_a_faulty_scope_is_reported_with_its_line(root, write, text, line, message, loads):
     write({".claude/rules/r.md": text})

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from .. import sections
 from ..errors import PromptError
+from ..profiles import profile_for
 from ..prompt import Prompt
 from ..section import Precedence, Section
 from .disk import Disk, StrPath, UnreadableError, project_folder, several
 from .instructions import Convention
+from .skills import DEFAULT_WINDOW
 
 #: Above any ordinary priority, so that sections which are added later still come before the append prompt.
 APPEND_PRIORITY = 1000
@@ -71,19 +73,22 @@ def coding_agent(
         custom: Follows the default sections and a proactive agent's prompt.
         append: Comes last in the head.
         append_file: A file to take `append` from.
-        model: The model's name, which the agent is told.
+        model: The model's name, which the agent is told. Its window sets the room for the listing of skills.
         output_style: The name of a style in `.claude/output-styles`.
         convention: Whether CLAUDE.md, AGENTS.md or both are read, and by whose rules.
         excludes: Globs of instruction files to leave out.
         approved: Files and folders outside the project that its files may import or link to.
         clock: Gives the date.
-        budget: Tokens for the sections, or below 1 a share of the model's window.
+        budget: Tokens for the sections, or up to 1 a share of the model's window.
     """
     root = project_folder(root)
     if append and append_file:
         raise PromptError("Give append or append_file, not both.")
     append = _read(append_file) if append_file else append
     texts = {"override": override, "coordinator": coordinator, "agent": agent, "custom": custom, "append": append}
+    for name, text in texts.items():
+        if not isinstance(text, str | None):
+            raise PromptError(f"{name}= takes text, not a {type(text).__name__}; add a Section with with_sections().")
     given = {name: text for name, text in texts.items() if text and text.strip()}
     precedence = _precedence(list(given), proactive)
 
@@ -92,12 +97,13 @@ def coding_agent(
         chosen += [sections.permission_mode(), sections.deny_rules()]
     if precedence.winner == "default":
         approved = several(approved)
+        window = profile_for(model, "anthropic").window if model else DEFAULT_WINDOW
         chosen += [
             *(make() for make in _DEFAULTS),
             *sections.instruction_files(
                 root, home=home, system_dir=system_dir, convention=convention, excludes=excludes, approved=approved
             ),
-            sections.skills(root, home=home, approved=approved),
+            sections.skills(root, home=home, window=window, approved=approved),
             *([sections.output_style(output_style, root, home=home, approved=approved)] if output_style else []),
             sections.date(clock),
             sections.environment(root, model=model),

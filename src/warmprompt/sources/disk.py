@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import sys
 import threading
@@ -21,6 +22,9 @@ MAX_FILE_BYTES = 4 * 1024 * 1024
 #: File times tick coarsely, so a file that was written this recently can change again and keep its stamp.
 SETTLE_NS = 50_000_000
 MANAGED_FOLDERS = {"darwin": "/Library/Application Support/ClaudeCode", "win32": r"C:\Program Files\ClaudeCode"}
+#: Folders that tools fill, and that hold nothing of the project's own.
+CLUTTER = {".git", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "__pycache__", "node_modules"}
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class UnreadableError(Exception):
@@ -68,20 +72,20 @@ class Places:
         """A name that is the same in every checkout and on every platform."""
         if path.is_relative_to(self.root):
             name = path.relative_to(self.root).as_posix()
-        elif path.is_relative_to(self.system) or path.anchor != self.root.anchor:
+        elif path.is_relative_to(self.system):
             name = path.as_posix()
         elif path.is_relative_to(self.home) and (
             not self.root.is_relative_to(self.home) or path.relative_to(self.home).as_posix().startswith(".")
         ):
             name = f"~/{path.relative_to(self.home).as_posix()}"
         else:
-            name = Path(os.path.relpath(path, self.root)).as_posix()
+            name = relative(path, self.root)
         return printable(name)
 
     def confine(self, path: Path, boundary: Path | None) -> None:
         """Refuse a path that ends outside `boundary` and is not approved. The user's own files have no boundary."""
         if boundary and not any(map(real(path).is_relative_to, (boundary, *self.approved))):
-            raise OutsideError("leads outside the project; list its target in approved= to allow it")
+            raise OutsideError("leads outside the project; allow its target with approved= or --approve")
 
 
 def project_folder(root: StrPath) -> Path:
@@ -91,12 +95,18 @@ def project_folder(root: StrPath) -> Path:
 
 
 def locate(written: str, folder: Path, home: Path) -> Path:
-    return home / written[2:] if written.startswith("~/") else folder / written
+    first, *rest = Path(written).parts or (".",)
+    return home.joinpath(*rest) if first == "~" and written[0] == "~" else folder / written
 
 
-def printable(name: str) -> str:
-    """A file name on one line, without the stray bytes that JSON cannot carry."""
-    return "".join(letter if letter.isprintable() else "\ufffd" for letter in name)
+def relative(path: Path, folder: Path) -> str:
+    """On Windows, no relative path leads to another drive."""
+    return (Path(os.path.relpath(path, folder)) if path.anchor == folder.anchor else path).as_posix()
+
+
+def printable(text: str) -> str:
+    """Text on one line. Control characters and stray bytes are spelled out, so that two names never become one."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def stamp(path: Path) -> tuple[int, ...] | None:
@@ -117,9 +127,12 @@ class Disk:
 
     def unchanged(self) -> bool:
         return all(os.path.isdir(path) == was for path, was in self._folders.items()) and all(  # noqa: PTH112
-            stamp(path) == seen and not (seen and abs(self._started - seen[-1]) < SETTLE_NS)
-            for path, seen in self._stamps.items()
+            stamp(path) == seen and not (seen and self._unsettled(seen)) for path, seen in self._stamps.items()
         )
+
+    def _unsettled(self, seen: tuple[int, ...]) -> bool:
+        *_, modified, changed = seen  # on Windows, the last is when the file was created
+        return min(abs(self._started - modified), abs(self._started - changed)) < SETTLE_NS
 
     def _mode(self, path: Path) -> int:
         if path not in self._stamps:

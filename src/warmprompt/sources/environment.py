@@ -10,20 +10,12 @@ from datetime import datetime
 from itertools import islice
 
 from ..section import Section, argument_count
-from .disk import StrPath, printable, project_folder, several
+from .disk import CLUTTER, StrPath, printable, project_folder, several
 from .priorities import PRIORITIES
 
 MAX_ENTRIES = 200
-_WEEKDAYS = (
-    "Monday",
-    "Tuesday",
-    "Wednesday",
-    "Thursday",
-    "Friday",
-    "Saturday",
-    "Sunday",
-)  # strftime follows the locale
-_CLUTTER = {".git", ".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "__pycache__", "node_modules"}
+# strftime would follow the locale.
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 def date(clock: Callable[..., Date | float] = datetime.now) -> Section:
@@ -65,7 +57,7 @@ def project_structure(root: StrPath) -> Section:
 
     def describe() -> str | None:
         with os.scandir(folder) as listing:
-            entries = list(islice((entry for entry in listing if entry.name not in _CLUTTER), MAX_ENTRIES + 1))
+            entries = list(islice((entry for entry in listing if entry.name not in CLUTTER), MAX_ENTRIES + 1))
         if len(entries) > MAX_ENTRIES:  # which of them came first is up to the file system, so none is named
             return f"The working directory has more than {MAX_ENTRIES} entries."
         names = sorted(printable(entry.name) + "/" * os.path.isdir(entry) for entry in entries)  # noqa: PTH112

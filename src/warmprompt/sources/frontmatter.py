@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import yaml
 
 MAX_LENGTH = 64 * 1024
+_ADVICE = "; quote values that start with * or !, or hold a colon"
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$\n?", re.MULTILINE)
 _FIRST_KEY = re.compile(r"(?:[ \t]*(?:#.*)?\n)*[ \t]*[{\"']*[\w-]+[\"']?[ \t]*[:：]")
@@ -51,12 +52,19 @@ def split_frontmatter(text: str) -> Frontmatter:
     try:
         return Frontmatter(body, body_line, _fields(source, first_line))
     except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = min(first_line + mark.line, body_line - 2) if mark else first_line
-        cause = getattr(error, "problem", None) or "it is not a flat list of `key: value` lines"
-        fault = f"frontmatter is not valid YAML ({cause}); quote values that start with * or hold a colon", line
+        cause, offset = _cause(error, source)
+        fault = f"frontmatter is not valid YAML ({cause}){_ADVICE}", min(first_line + offset, body_line - 2)
         plain = {key.lower(): Field(first_line, (value,)) for key, value in _PLAIN_FIELD.findall(source)}
         return Frontmatter(body, body_line, plain, fault)
+
+
+def _cause(error: Exception, source: str) -> tuple[str, int]:
+    """What is wrong, and how many lines down."""
+    if isinstance(error, yaml.reader.ReaderError):
+        return "it holds a control character", source.count("\n", 0, error.position)
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem and error.problem_mark:
+        return error.problem, error.problem_mark.line
+    return "it is not a flat list of `key: value` lines", 0
 
 
 def _fields(source: str, first_line: int) -> dict[str, Field]:
@@ -74,6 +82,9 @@ def _fields(source: str, first_line: int) -> dict[str, Field]:
         if name in fields:
             raise yaml.MarkedYAMLError(problem=f"{name} is given twice", problem_mark=key.start_mark)
         nodes = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        for node in nodes:
+            if node.tag.startswith("!"):  # an unquoted !glob would vanish
+                raise yaml.MarkedYAMLError(problem=f"{node.tag} is read as a tag", problem_mark=node.start_mark)
         flat = all(isinstance(node, yaml.ScalarNode) for node in nodes)
         items = tuple(node.value for node in nodes if not node.tag.endswith(":null")) if flat else None
         fields[name] = Field(first_line + key.start_mark.line, items)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import islice
@@ -17,6 +17,7 @@ _END = re.compile(r"$|(?<=\w)(?=[^\w/\\.-]|[._-]+(?![^\W_]))|(?<=[A-Za-z0-9])(?=
 _SURELY_A_FILE = re.compile(
     r"(?:\.\.?|~)/.*\w|[^(){}\[\]$]*\w\.(?:md|mdx|mdc|markdown|txt|rst|json|ya?ml|toml)", re.IGNORECASE
 )
+_PACKAGE_FILE = re.compile(r"([a-z\d][a-z\d-]*)/[a-z\d][\w.-]*/.+\.json")
 _MAX_ENDINGS = 8
 _MAX_NEIGHBOURS = 1000
 
@@ -42,8 +43,16 @@ def find_import(mention: str, folders: Sequence[Path], home: Path, disk: Disk) -
     return None
 
 
-def likely_target(written: str, missing: Path, places: Places, disk: Disk) -> Path | None:
-    """The file that a broken import probably means: the same path from a folder above, or a similar name."""
+def may_be_package(written: str, folder: Path, disk: Disk) -> bool:
+    """Whether a path that names no file reads like `@tsconfig/node20/tsconfig.json`, a file of an npm package."""
+    scoped = _PACKAGE_FILE.fullmatch(written)
+    return bool(scoped and not disk.is_folder(folder / scoped[1]))
+
+
+def likely_target(written: str, missing: Path, places: Places, disk: Disk, known: Mapping[str, Path]) -> Path | None:
+    """The file that a broken import probably means: the same path from a folder above, a similar name beside it, or
+    one of the `known` files, by name.
+    """
     above = (folder for folder in missing.parents if folder.is_relative_to(places.root))
     tail = re.sub(r"^(?:\.{0,2}/)+", "", written)
     for file in (*(folder / tail for folder in above), places.root / tail):
@@ -51,7 +60,8 @@ def likely_target(written: str, missing: Path, places: Places, disk: Disk) -> Pa
             return file
     names = {name.lower(): name for name in sorted(_neighbours(missing))}
     close = get_close_matches(missing.name.lower(), names, n=1, cutoff=0.85)
-    return missing.with_name(names[close[0]]) if close else None
+    elsewhere = known.get(written)  # a bare name only: every folder may have its README.md or CLAUDE.md
+    return missing.with_name(names[close[0]]) if close else elsewhere
 
 
 def _neighbours(file: Path) -> Iterator[str]:

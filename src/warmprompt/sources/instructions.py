@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PureWindowsPath
 from typing import Literal, get_args
 
 from ..errors import PromptError
-from ..section import FileSection, Problem
-from .disk import Disk, Fresh, Places, StrPath, real, several
+from ..section import FileSection, LoadReport, Problem
+from .disk import CLUTTER, Disk, Fresh, Places, StrPath, project_folder, real, several
 from .frontmatter import Frontmatter
 from .globs import Globs, rule_patterns
 from .ledger import file_section
 from .loader import Loader, Source
 from .priorities import PRIORITIES
+from .settings import add_managed_text, configured_excludes, exclusions
 
 Convention = Literal["claude-md-or-agents-md", "claude-md-and-agents-md", "claude-md", "managed-only", "codex"]
 
@@ -29,7 +30,9 @@ CODEX_MAX_BYTES = 32 * 1024
 MISSPELLINGS = {"CLAUDE.md": ("claude.md", "Claude.md", "CLAUDE.MD"), "AGENTS.md": ("agents.md", "Agents.md")}
 #: What other tools, or a slip, call `paths`.
 NOT_PATHS = ("globs", "glob", "applyto", "path")
-_CACHED_CONVERSATIONS = 256
+#: Touched paths are searched and cached in batches, so that one more costs the same late in a conversation.
+_BATCH = 32
+_CACHED_BATCHES = 1024
 
 
 def instruction_files(
@@ -53,22 +56,34 @@ def instruction_files(
     """
     if convention not in get_args(Convention):
         raise PromptError(f"convention={convention!r} is unknown; use one of {', '.join(get_args(Convention))}.")
-    if faults := Globs.of(patterns := several(excludes)).faults:
-        raise PromptError(f"In excludes, {faults[0]}.")
+    if (unwanted := exclusions(several(excludes))).faults:
+        raise PromptError(f"In excludes, {unwanted.faults[0]}.")
     places = Places.of(root, home, system_dir, approved)
-    launches, continuations = Fresh[_Search](), Fresh[_Search](_CACHED_CONVERSATIONS)
+    launches, continuations = Fresh[_Search](), Fresh[_Search](_CACHED_BATCHES)
 
-    def launch() -> _Search:
-        return launches.get(lambda disk: _Search.at_launch(places, disk, convention, patterns))
+    def launch(_touched: tuple[str, ...]) -> _Search:
+        return launches.get(lambda disk: _Search.at_launch(places, disk, convention, unwanted))
 
-    def after(touched: tuple[str, ...]) -> Loader:
-        start = launch()
-        return continuations.get(lambda disk: start.after(touched, disk), (start, tuple(touched))).loader
+    def after(touched: tuple[str, ...]) -> _Search:
+        search = launch(touched)
+        for at in range(0, len(touched) or 1, _BATCH):
+            batch = tuple(touched[at : at + _BATCH])
+            search = continuations.get(partial(search.after, batch), (search, batch))
+        return search
 
     return (
-        file_section("rules", lambda _: launch().loader, reports=False, scope="project", priority=PRIORITIES["rules"]),
+        file_section("rules", launch, scope="project", priority=PRIORITIES["rules"]),
         file_section("path_rules", after, scope="conversation", priority=PRIORITIES["path_rules"]),
     )
+
+
+def nested_folders(root: StrPath) -> Iterator[str]:
+    """The folders below `root` that hold instruction files. Nothing else here walks the repository."""
+    names = {CLAUDE_FILES[0], LOCAL_FILE, *CODEX_FILES, ".claude"}
+    for folder, below, files in os.walk(project_folder(root)):
+        if not names.isdisjoint([*below, *files]):
+            yield folder
+        below[:] = sorted(set(below) - CLUTTER - {".claude"})
 
 
 @dataclass(frozen=True)
@@ -86,52 +101,65 @@ class _Search:
     loader: Loader
     convention: Convention
     waiting: list[_PathRule]
-    has_claude_md: bool = False
+    claude_md: Path | None = None  #: The launch file that keeps every AGENTS.md unread.
+    visited: frozenset[Path] = frozenset()  #: The folders that touched paths have led to.
+    content: dict[str, str] | None = None
+    is_launch: bool = True
 
     @classmethod
-    def at_launch(cls, places: Places, disk: Disk, convention: Convention, excludes: tuple[str, ...]) -> _Search:
+    def at_launch(cls, places: Places, disk: Disk, convention: Convention, excludes: Globs) -> _Search:
         loader = Loader(places, disk, verbatim=convention == "codex")
         search = cls(loader, convention, [])
         folders = [*reversed(places.root.parents), places.root]
-        loader.excludes = Globs.of(excludes)
+        loader.excludes = [excludes]
         if convention == "codex":
             search._codex_launch(folders)
         else:
-            loader.excludes = Globs.of((*excludes, *_configured_excludes(loader)))
+            loader.excludes += configured_excludes(loader)
             search._claude_launch(folders)
-        loader.content = loader.parts or None
+        search.content = loader.parts or None
         return search
 
     def after(self, touched: tuple[str, ...], disk: Disk) -> _Search:
         """Paths are taken in the order of touching, so a further one only ever adds to the result."""
-        search = _Search(self.loader.continued(disk), self.convention, list(self.waiting), self.has_claude_md)
-        root = self.loader.places.root
-        visited = {root, *root.parents}
+        loader, root = self.loader.continued(disk), self.loader.places.root
+        loader.parts = {} if self.is_launch else dict(self.loader.parts)
+        search = replace(self, loader=loader, waiting=list(self.waiting), is_launch=False)
+        visited = {root, *root.parents, *self.visited}
         for path in _absolute(touched, root) if self.convention != "managed-only" else ():
             for folder in (*reversed(path.parents), path):
                 if folder not in visited and folder.is_relative_to(root) and disk.is_folder(folder):
-                    search._folder(folder, f"in the folder of {self.loader.places.show(path)}", root)
-                visited.add(folder)
+                    visited.add(folder)
+                    why = "nested" if folder == path else f"on the way to {loader.places.show(path)}"
+                    search._folder(folder, why, root)
             search._wake(path)
+        search.visited = frozenset(visited)
         # The budget cuts from the front, so the files nearest to the work go last.
-        by_depth = sorted(search.loader.parts.items(), key=lambda part: _depth(part[0]))
-        search.loader.content = dict(by_depth) or None
+        search.content = dict(sorted(loader.parts.items(), key=lambda part: _depth(part[0]))) or None
         return search
+
+    def report(self) -> LoadReport:
+        """Waiting rules are loaded on trial, so that a broken import shows before the rule is needed."""
+        trial = self.loader.continued(Disk())
+        for rule in self.waiting:
+            trial.add(rule.source, rule.document)
+        return replace(self.loader.report(), problems=tuple(trial.problems))
 
     def _claude_launch(self, folders: list[Path]) -> None:
         places = self.loader.places
         self._file(Source(places.system / "CLAUDE.md", "managed", None, managed=True))
+        add_managed_text(self.loader)
         self._rules(Source(places.system / ".claude/rules", "managed rule", None, managed=True), places.root)
         if self.convention == "managed-only":
             return
         self._file(Source(places.home / ".claude/CLAUDE.md", "user", None))
         self._rules(Source(places.home / ".claude/rules", "user rule", None), places.root)
-        self.has_claude_md = any(map(self._holds_claude_md, folders))
+        self.claude_md = next(filter(None, map(self._claude_md_in, reversed(folders))), None)
         for folder in folders:
             self._folder(folder, "project" if folder == places.root else "ancestor", folder)
 
-    def _holds_claude_md(self, folder: Path) -> bool:
-        return any(map(self.loader.disk.is_file, self._paths(folder, (*CLAUDE_FILES, LOCAL_FILE))))
+    def _claude_md_in(self, folder: Path) -> Path | None:
+        return next(filter(self.loader.disk.is_file, self._paths(folder, (*CLAUDE_FILES, LOCAL_FILE))), None)
 
     def _paths(self, folder: Path, names: Iterable[str]) -> list[Path]:
         """`~/.claude` is the user's, even when the project lies below the home folder."""
@@ -144,14 +172,14 @@ class _Search:
             return
         for path in self._paths(folder, CLAUDE_FILES):
             self._file(Source(path, reason, boundary))
-        either = self.convention == "claude-md-or-agents-md"
-        unread = self.convention == "claude-md" or (either and (self.has_claude_md or self._holds_claude_md(folder)))
+        unread = "the convention is claude-md" if self.convention == "claude-md" else None
+        if self.convention == "claude-md-or-agents-md" and (rival := self._claude_md_in(folder) or self.claude_md):
+            unread = f"{self.loader.places.show(rival)} exists; the convention claude-md-and-agents-md reads both"
         for path in self._paths(folder, AGENTS_FILES):
             if not unread:
                 self._file(Source(path, reason, boundary))
             elif self.loader.disk.is_named(path) and not self.loader.was_loaded(path):
-                why = "a CLAUDE.md is read instead" if either else "the convention is claude-md"
-                self.loader.note(path, "skipped", f"{why}; import it there to use both")
+                self.loader.note(path, "skipped", unread)
         for path in self._paths(folder, [".claude/rules"]):
             self._rules(Source(path, f"rule, {reason}", boundary), folder)
         self._file(Source(folder / LOCAL_FILE, f"local, {reason}", boundary))
@@ -193,9 +221,11 @@ class _Search:
                 elif key not in (*NOT_PATHS, "description", "name", "title"):
                     self.loader.complain(path, f"{key}: is ignored; only paths: is read", field.line, "warning")
             return None
+        globs = Globs.of(rule_patterns(paths.items or ()))
         if paths.items is None:
             self.loader.complain(path, "paths: must be globs in quotes, so the rule always loads", paths.line)
-        globs = Globs.of(rule_patterns(paths.items or ()))
+        elif not globs.patterns:
+            self.loader.complain(path, "paths: is empty, so the rule always loads", paths.line, "warning")
         for fault in globs.faults:
             self.loader.complain(path, fault, paths.line)
         return globs if globs.patterns else None
@@ -238,7 +268,8 @@ class _Search:
 
 
 def _depth(part: str) -> int:
-    return part.partition(".claude/")[0].count("/") if not part.startswith(("~/", "../", "/")) else -1
+    outside = part.startswith(("~/", "../")) or PureWindowsPath(part).anchor  # that knows both / and C:/
+    return -1 if outside else part.partition(".claude/")[0].count("/")
 
 
 def _absolute(touched: Iterable[str], root: Path) -> Iterator[Path]:
@@ -246,25 +277,3 @@ def _absolute(touched: Iterable[str], root: Path) -> Iterator[Path]:
     for written in touched:
         if "\0" not in written:
             yield from dict.fromkeys((Path(os.path.normpath(root / written)), real(root / written)))
-
-
-def _configured_excludes(loader: Loader) -> Iterator[str]:
-    places = loader.places
-    layers = {places.root / ".claude" / name: places.root for name in ("settings.json", "settings.local.json")}
-    own = dict.fromkeys((places.system / "managed-settings.json", places.home / ".claude/settings.json"))
-    for path, boundary in (layers | own).items():
-        text = loader.read(path, boundary) if loader.disk.is_file(path) else None
-        if text is None or "claudeMdExcludes" not in text:
-            continue
-        try:
-            settings = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            loader.complain(path, "not valid JSON, so claudeMdExcludes is ignored", getattr(error, "lineno", None))
-            continue
-        patterns = settings.get("claudeMdExcludes", []) if isinstance(settings, dict) else None
-        if isinstance(patterns, list) and all(isinstance(pattern, str) for pattern in patterns):
-            for fault in Globs.of(patterns).faults:
-                loader.complain(path, fault)
-            yield from patterns
-        else:
-            loader.complain(path, "claudeMdExcludes must be a list of globs")

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 from weakref import WeakKeyDictionary
 
 from ..section import Content, FileSection, FileStatus, LoadReport, Problem
 from .disk import Disk, OutsideError, Places, UnreadableError, real
 
 MAX_FOLDERS = 2000
+
+
+class Load(Protocol):
+    @property
+    def content(self) -> Content: ...
+
+    def report(self) -> LoadReport: ...
 
 
 class Ledger:
@@ -84,21 +91,18 @@ class Ledger:
         self.complain(path, f"not read: {error}", error.line, "warning" if isinstance(error, OutsideError) else "error")
 
 
-def file_section(
-    name: str, load: Callable[[tuple[str, ...]], Ledger], *, reports: bool = True, **options: Any
-) -> FileSection:
+def file_section(name: str, load: Callable[[tuple[str, ...]], Load], **options: Any) -> FileSection:
     """A section over a cached load. Its fingerprint is of the text, so every process and checkout agrees on it."""
-    fingerprints: WeakKeyDictionary[Ledger, str] = WeakKeyDictionary()
+    fingerprints: WeakKeyDictionary[Load, str] = WeakKeyDictionary()
 
     def content(touched: tuple[str, ...]) -> Content:
         value = load(touched).content
         return dict(value) if isinstance(value, dict) else value
 
     def watch(touched: tuple[str, ...]) -> str:
-        ledger = load(touched)
-        if ledger not in fingerprints:
-            fingerprints[ledger] = sha256(ascii(ledger.content).encode()).hexdigest()
-        return fingerprints[ledger]
+        loaded = load(touched)
+        if loaded not in fingerprints:
+            fingerprints[loaded] = sha256(ascii(loaded.content).encode()).hexdigest()
+        return fingerprints[loaded]
 
-    report = (lambda touched: load(touched).report()) if reports else None
-    return FileSection(name, content, watch=watch, report=report, **options)
+    return FileSection(name, content, watch=watch, report=lambda touched: load(touched).report(), **options)

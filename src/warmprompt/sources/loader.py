@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .disk import Disk, OutsideError, Places, real
+from .disk import Disk, OutsideError, Places, real, relative
 from .frontmatter import Frontmatter, split_frontmatter
 from .globs import Globs
-from .imports import find_import, likely_target
+from .imports import find_import, likely_target, may_be_package
 from .ledger import Ledger
 from .markdown import Line, scan
 
@@ -37,16 +36,17 @@ class Loader(Ledger):
     def __init__(self, places: Places, disk: Disk, *, verbatim: bool = False) -> None:
         super().__init__(places, disk)
         self.parts: dict[str, str] = {}
-        self.excludes = Globs.of(())
+        self.excludes: list[Globs] = []
         self.verbatim = verbatim
         self._by_path: dict[Path, str] = {}
         self._by_text: dict[str, str] = {}
+        self._opened: dict[str, Path] = {}
 
     def continued(self, disk: Disk) -> Loader:
         """A loader with no parts yet, which knows what this one has loaded."""
         later = Loader(self.places, disk, verbatim=self.verbatim)
         later.excludes, later.files, later.problems = self.excludes, dict(self.files), dict(self.problems)
-        later._by_path, later._by_text = dict(self._by_path), dict(self._by_text)
+        later._by_path, later._by_text, later._opened = dict(self._by_path), dict(self._by_text), dict(self._opened)
         return later
 
     def open(self, source: Source) -> Frontmatter | None:
@@ -56,6 +56,7 @@ class Loader(Ledger):
             return None
         if (text := self.read(path, source.boundary)) is None:
             return None
+        self._opened.setdefault(path.name, path)
         if not self._is_markdown(path):
             return Frontmatter(text)
         document = split_frontmatter(text)
@@ -64,8 +65,10 @@ class Loader(Ledger):
         return document
 
     def is_excluded(self, path: Path) -> bool:
-        names = (path.as_posix(), real(path).as_posix(), self.places.show(path)) if self.excludes.patterns else ()
-        return any(map(self.excludes.match, names))
+        if not any(globs.patterns for globs in self.excludes):
+            return False
+        names = [name for each in (path, real(path)) for name in (each.as_posix(), self.places.show(each))]
+        return any(globs.match(name) for globs in self.excludes for name in names)
 
     def was_loaded(self, path: Path) -> bool:
         """If the file is in the prompt already, under whatever name, record that."""
@@ -137,8 +140,10 @@ class Loader(Ledger):
             self.complain(source.path, f"@{written} {error}", line, "warning")
             return False
         if not self.disk.is_file(target):
-            likely = likely_target(written, target, self.places, self.disk)
-            hint = f"; did you mean @{Path(os.path.relpath(likely, chain[-1].parent)).as_posix()}?" if likely else ""
+            likely = likely_target(written, target, self.places, self.disk, self._opened)
+            if not likely and may_be_package(written, chain[-1].parent, self.disk):
+                return False
+            hint = f"; did you mean @{relative(likely, chain[-1].parent)}?" if likely else ""
             self.complain(source.path, f"@{written} is not found{hint}", line)
         elif real(target) in chain:
             self.complain(source.path, f"@{written} closes a cycle of imports and is not followed", line, "warning")

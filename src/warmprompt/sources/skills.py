@@ -15,6 +15,7 @@ from .frontmatter import split_frontmatter
 from .ledger import Ledger, file_section
 from .priorities import PRIORITIES
 
+DEFAULT_WINDOW = 200_000
 HEADING = "Skills. When one fits the task, read its file first and follow it."
 #: Descriptions are cut to the longest of these lengths with which the listing fits.
 DESCRIPTION_LENGTHS = (1024, 512, 256, 128, 64, 0)
@@ -35,7 +36,7 @@ def skills(
     root: StrPath,
     *,
     home: StrPath | None = None,
-    window: int = 200_000,
+    window: int = DEFAULT_WINDOW,
     share: float = 0.01,
     approved: Iterable[StrPath] = (),
 ) -> FileSection:
