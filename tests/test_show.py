@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 
@@ -7,6 +6,7 @@ import pytest
 from support import prose, said
 from typer.testing import CliRunner
 
+from warmprompt import coding_agent
 from warmprompt.cli import app
 
 
@@ -32,6 +32,58 @@ def test_it_shows_zones_breakpoints_and_files_in_80_plain_columns(project):
         assert expected in output
     assert max(map(len, output.splitlines())) <= 80
     assert "\x1b" not in output
+    assert " \n" not in output
+
+
+def statuses(*arguments):
+    return {file["path"]: file["status"] for file in json.loads(show(*arguments, "--json").output)["files"]}
+
+
+def test_nested_checks_subfolders_but_not_dependencies(project):
+    for folder in ("pkg/deep", "node_modules/x"):
+        (project / folder).mkdir(parents=True)
+        (project / folder / "CLAUDE.md").write_text(f"{folder}\n@gone.md")
+    assert show(project, "--check").exit_code == 0
+    failed = show(project, "--check", "--nested")
+    assert (failed.exit_code, "pkg/deep/CLAUDE.md:2:" in failed.output) == (1, True)
+    assert "node_modules" not in failed.output
+
+
+def test_strict_fails_on_a_warning_and_approve_lets_a_file_in(project, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "team.md"
+    outside.write_text("TEAM RULE")
+    (project / "CLAUDE.md").write_text(f"@{outside}")
+    assert [show(project, flag).exit_code for flag in ("--check", "--strict")] == [0, 1]
+    approved = show(project, "--strict", "--text", "--approve", outside)
+    assert (approved.exit_code, "TEAM RULE" in approved.output) == (0, True)
+
+
+def test_convention_exclude_and_output_style(project):
+    (project / "AGENTS.md").write_text("Agents.")
+    (project / ".claude/output-styles").mkdir()
+    (project / ".claude/output-styles/terse.md").write_text("Be terse.")
+    options = ["--convention", "claude-md-and-agents-md", "--exclude", ".claude/rules", "--output-style", "terse"]
+    assert statuses(project, *options) == {
+        "CLAUDE.md": "loaded",
+        "AGENTS.md": "loaded",
+        ".claude/rules/api.md": "skipped",
+        ".claude/output-styles/terse.md": "loaded",
+    }
+
+
+def test_touch_takes_a_path_as_the_shell_completes_it(project, monkeypatch):
+    (project / "src").mkdir()
+    (project / "src/a.py").touch()
+    monkeypatch.chdir(project.parent)
+    assert statuses(project.name, "--touch", f"{project.name}/src/a.py")[".claude/rules/api.md"] == "loaded"
+
+
+def test_the_layout_knows_the_files_without_path_rules_and_when_skills_are_dropped(project):
+    (project / ".claude/skills/s").mkdir(parents=True)
+    (project / ".claude/skills/s/SKILL.md").write_text("---\ndescription: Deploy.\n---\n")
+    chat = coding_agent(project, budget=50).without("path_rules").start(api="anthropic")
+    chat.prepare({"model": "claude-opus-5-5", "messages": [{"role": "user", "content": "Hi"}]})
+    assert [file.status for file in chat.layout().files] == ["cut", "cut", "waiting"]
 
 
 def test_json_has_the_request_and_the_layout(project):
@@ -101,6 +153,7 @@ def test_the_users_own_prompt(tmp_path):
         (["--prompt", "no_such_module:P"], "cannot be loaded"),
         (["--prompt", "os:sep"], "not a Prompt"),
         (["--prompt", "mine"], "MODULE:NAME"),
+        (["--prompt", "mine:P", "--exclude", "x"], "do not apply"),
     ],
 )
 def test_unusable_input_exits_with_2(arguments, message):
@@ -111,8 +164,11 @@ def test_unusable_input_exits_with_2(arguments, message):
 
 
 def test_it_runs_on_real_repositories(shared, tmp_path):
-    trees = shutil.copytree(shared / "instruction-trees", tmp_path / "trees", symlinks=True)
-    for tree in sorted(path for path in trees.iterdir() if path.is_dir()):
-        output = show(tree).output
-        assert "Instruction files" in output
+    subprocess.run([sys.executable, shared / "instruction-trees/restore.py", tmp_path], check=True)
+    trees = sorted(tmp_path.iterdir())
+    assert len(trees) == 45
+    for tree in trees:
+        output = show(tree, "--nested").output
+        assert "Instruction files\n  none" not in output
         assert max(map(len, output.splitlines())) <= 80
+        assert " \n" not in output

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from ..conversation.layout import Layout, SectionLayout
@@ -20,6 +21,7 @@ _ZONES = {
     3: "Zone 3, this conversation",
     4: "First user turn, untrusted text",
 }
+_ONE_LINE = 67  # what 80 columns leave beside a label
 _COLOURS = {
     "loaded": "green",
     "waiting": "cyan",
@@ -47,7 +49,7 @@ def layout_view(layout: Layout) -> Iterator[RenderableType]:
         "Declared scopes", f"{layout.declared_sections:.0%} of sections, {layout.declared_tokens:.0%} of tokens"
     )
     yield from _files(layout)
-    yield from _part("Problems" if layout.problems else "No problems", *map(_problem, layout.problems))
+    yield from _problems(layout.problems)
 
 
 def _part(title: str, *body: RenderableType) -> Iterator[RenderableType]:
@@ -113,17 +115,26 @@ def _inversions(layout: Layout) -> Iterator[RenderableType]:
 
 
 def _files(layout: Layout) -> Iterator[RenderableType]:
-    rows = table("", "")
-    rows.show_header = False
-    for file in layout.files:
-        described = Text.assemble(printable(file.path), (f"  {printable(file.reason)}", "dim"))
-        rows.add_row(Text(file.status, style=_COLOURS[file.status]), described)
+    rows = _labelled((file.status, file.path, file.reason) for file in layout.files)
     yield from _part("Instruction files", rows if layout.files else "none")
 
 
-def _problem(problem: Problem) -> Text:
-    place = "".join(f"{part}:" for part in (problem.path, problem.line) if part)
-    return Text.assemble(
-        (problem.severity, _COLOURS[problem.severity]),
-        printable(f": {place} {problem.message}" if place else f": {problem.message}"),
-    )
+def _problems(problems: Sequence[Problem]) -> Iterator[RenderableType]:
+    if not problems:
+        yield from _part("No problems")
+        return
+    places = ("".join(f"{part}:" for part in (problem.path, problem.line) if part) for problem in problems)
+    rows = ((problem.severity, place, problem.message) for problem, place in zip(problems, places, strict=True))
+    yield from _part("Problems", _labelled(rows))
+
+
+def _labelled(rows: Iterable[tuple[str, str, str]]) -> Table:
+    """A label, a file, and what is said of it: beside the file if that is short, else indented below it."""
+    made = table("", "")
+    made.show_header = False
+    for label, file, words in rows:
+        name, said = Text(printable(file)), Text(printable(words), "dim" if label == "loaded" else "")
+        below = file and len(file) + len(words) > _ONE_LINE
+        cell = Group(name, Padding(said, (0, 0, 0, 2))) if below else Text("  ").join(filter(None, (name, said)))
+        made.add_row(Text(label, style=_COLOURS[label]), cell)
+    return made
