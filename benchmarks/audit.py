@@ -61,6 +61,12 @@ def traffic(turns, period):
                 yield body, read, sizes[talk] - read
 
 
+def questions():
+    """Requests of 2 KB, each a conversation of its own: the worst case for every byte."""
+    for name in count():
+        yield request(next(histories(name)), RULES[:1500], []), 0, 450
+
+
 def ours(time, body, read=None, written=None):
     usage = {"input_tokens": 3, "cache_read_input_tokens": read, "cache_creation_input_tokens": written}
     return {"time": time, "request": body, "usage": usage if written else None}
@@ -102,9 +108,9 @@ def audit(log, output, *options):
     return run(sys.executable, "-m", "warmprompt", "audit", log, "--json", *options, output=output)
 
 
-def measure(folder, shape, megabytes):
+def measure(folder, shape, calls, megabytes):
     log, output = folder / "log.jsonl", folder / "output"
-    requests = write(log, traffic(*SHAPES[shape]), megabytes=megabytes)
+    requests = write(log, calls, megabytes=megabytes)
     parsing, _ = run(sys.executable, "-c", PARSE, log, output=output)
     seconds, memory = audit(log, output, "--no-what-if")
     times = f"{parsing:6.1f} s {seconds:6.1f} s {seconds / parsing:6.1f}"
@@ -169,8 +175,9 @@ def main(megabytes: int = 1000, peer: str | None = None) -> bool:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         print(f"{'log':26}MB  requests  parsing    audit  ratio   memory (targets: {MOST_RATIO}, {MOST_MEGABYTES} MB)")
-        quarter, _ = measure(folder, "100 turns", megabytes // 4)
-        results = {shape: measure(folder, shape, megabytes) for shape in SHAPES}
+        quarter, _ = measure(folder, "100 turns", traffic(*SHAPES["100 turns"]), megabytes // 4)
+        results = {shape: measure(folder, shape, traffic(*SHAPES[shape]), megabytes) for shape in SHAPES}
+        measure(folder, "1 turn (no target)", questions(), megabytes // 10)
         growth = results["100 turns"][0] / quarter
         print(f"Four times the log takes {growth:.1f} times as long (target: {MOST_GROWTH})")
         if peer:
