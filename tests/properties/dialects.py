@@ -183,6 +183,8 @@ class Chat(Anthropic):
             role = "head" if (index, role) == (0, "system") else role
             if role == "tool":
                 view.add("user", "result", [message["tool_call_id"], self.parts(message)], message["tool_call_id"])
+                if marker := message.get("cache_control"):
+                    view.mark(marker.get("ttl", "5m"))
                 continue
             for part in message.get("reasoning_details", ()):
                 view.add(role, "thinking", part, part["signature"])

@@ -48,7 +48,7 @@ TARGETS = {
     "chat-others": Target(
         "openai-chat", "direct", (Model("deepseek-v4-pro", whole=True), Model("qwen3-max", "claude"), Model("novel-1"))
     ),
-    "chat-gateway": Target("openai-chat", "gateway", (*ROUTED, Model("openai/gpt-5.6-sol", whole=True))),
+    "chat-gateway": Target("openai-chat", "gateway", (*ROUTED, SONNET, Model("openai/gpt-5.6-sol", whole=True))),
     "chat-self-hosted": Target("openai-chat", "self-hosted", LOCAL),
     "responses": Target("openai-responses", "direct", GPT),
     "responses-gateway": Target(

@@ -67,3 +67,23 @@ def test_the_openai_sdk_passes_the_markers_on():
     openai_client(sent).chat.completions.create(**prepared)
     assert sent == [prepared]
     assert count_key(sent, "cache_control") == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "profile", "inside"),
+    [
+        ("anthropic/claude-opus-5.5", None, True),
+        ("openrouter/anthropic/claude-opus-5", None, True),
+        ("anthropic/claude-opus-5-5", None, False),
+        ("claude-opus-5", None, False),
+        ("bedrock/us.anthropic.claude-sonnet-4-6", None, False),
+        ("anthropic/claude-opus-5", {"marks_inside_results": False}, False),
+    ],
+)
+@pytest.mark.parametrize("own", [{}, {"cache_control": {"type": "ephemeral"}}])
+def test_a_tool_messages_marker_goes_where_its_gateway_takes_it(model, profile, inside, own):
+    history = [USER, {"role": "assistant", "tool_calls": CALLS}, *RESULTS[:2], RESULTS[2] | own]
+    last = prepare(start("openai-chat", route="gateway", profile=profile), request(*history, model=model))["messages"][
+        -1
+    ]
+    assert (count_key(last, "cache_control"), count_key(last["content"], "cache_control")) == (1, inside)
