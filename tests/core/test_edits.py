@@ -42,7 +42,10 @@ def test_a_section_with_no_landmark_is_restated():
 
 
 def test_a_long_removal_is_given_by_its_ends():
+    kept, gone = [step.upper() for step in STEPS], [f"{step}, and check its result" for step in STEPS]
+    assert note("\n".join(kept + gone), "\n".join(kept)) == [f"- {line}" for line in [*gone[:4], "[...]", *gone[-4:]]]
+
+
+def test_a_short_removal_names_every_line():
     kept = [step.upper() for step in STEPS]
-    assert note("\n".join(kept + STEPS), "\n".join(kept)) == [
-        f"- {line}" for line in [*STEPS[:4], "[...]", *STEPS[-4:]]
-    ]
+    assert note("\n".join(kept + STEPS[:12]), "\n".join(kept)) == [f"- {line}" for line in STEPS[:12]]

@@ -18,6 +18,8 @@ SMALL = 400
 _LONG_LINE = 600
 _MOST_CONTEXT = 8  # lines
 _QUOTED_ENDS = 4
+#: Characters up to which removed lines are all quoted, so that the model need not work out which ones went.
+_QUOTED_WHOLE = 2000
 _MOST_COMPARISONS = 4_000_000
 
 
@@ -149,7 +151,7 @@ def _phrases(line: str) -> Iterator[str]:
 
 
 def _hunk_lines(hunk: Hunk) -> list[str]:
-    removed = hunk.removed and _ends_of(hunk.removed) + "\n"
+    removed = hunk.removed if len(hunk.removed) <= _QUOTED_WHOLE else _ends_of(hunk.removed) + "\n"
     return [
         *_prefixed(" ", hunk.before),
         *_prefixed("-", removed),
