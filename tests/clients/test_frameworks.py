@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+from pathlib import Path
 
 import anthropic
 import openai
@@ -17,7 +19,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 from support import GPT, OPUS, call, extends
 
-from warmprompt import conversation_of
+from warmprompt import conversation_of, wrap
 
 TODOS = ("todo-a", "todo-b", "todo-c")
 
@@ -83,6 +85,15 @@ def test_pydantic_ai_with_sections_that_its_tools_change(settings, caplog):
     asyncio.run(agent.run("Go on."))
     check(app, ("todo-first", "todo-a", "todo-b"))
     assert not caplog.records
+
+
+def test_the_pydantic_ai_recipe_as_the_manual_prints_it():
+    page, names = (Path(__file__).parents[2] / "docs" / "wrap.md").read_text(encoding="utf-8"), {"wrap": wrap}
+    exec(re.search(r"### pydantic-ai.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
+    app, history = App(kind=anthropic.AsyncAnthropic), []
+    for todo in TODOS:
+        history = asyncio.run(names["answer"](app.bare, app.name, todo, "Go on.", history)).all_messages()
+    check(app)
 
 
 def langchain_model(api, client, is_async):
