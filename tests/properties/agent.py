@@ -64,6 +64,7 @@ class Entry(NamedTuple):
     messages: list
     reply: Reply = Reply()
     answers: Sent | None = None
+    recorded: bool = False
 
 
 @dataclass
@@ -152,7 +153,7 @@ class Agent:
         if record:
             for chat in (self.chat, self.twin):
                 chat.record(self.dialect.response(messages))
-        self.history.append(Entry("assistant", messages, reply, sent))
+        self.history.append(Entry("assistant", messages, reply, sent, record))
 
     def _count(self, view, events, prefill):
         contents = [m.get(self.dialect.content_key) for entry in self.history for m in entry.messages]

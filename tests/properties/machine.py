@@ -88,9 +88,11 @@ class Conversations:
         self.go_on(turn)
 
     def edit_in_place(self, place, turn):
-        holders = [found for entry in self.agent.history for found in text_holders(entry.messages)]
+        holders = [(entry, *found) for entry in self.agent.history for found in text_holders(entry.messages)]
         if holders:
-            holder, key = pick(holders, place)
+            entry, holder, key = pick(holders, place)
+            if not entry.recorded:  # then it cannot be told from a later reply that has moved into its place
+                self.provider.thinkers[entry.reply.signature] = None
             holder[key] = self._words("Edited")
             self.seen["edit in place"] += 1
         self.go_on(turn)

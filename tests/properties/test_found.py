@@ -105,3 +105,31 @@ def test_the_end_of_a_paused_turn_stays_in_reach_of_a_second_attempt():
     agent.send()
     agent.todo = "second todo"
     assert max(marked_places(paused)) in marked_places(agent.send())
+
+
+def test_thinking_goes_from_a_reply_that_has_moved_up():
+    agent = Agent(model=OPUS)
+    agent.send()
+    agent.turn()
+    agent.history[1:] = [assistant([thinking("second"), text("Later.")]), user("Go on.")]
+    assert "second" not in str(agent.send()["messages"])
+
+
+def test_thinking_goes_after_an_edit_of_the_paused_turn_before_it():
+    agent, search = Agent(model=OPUS), {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+    agent.send()
+    agent.history.append(assistant([words := text("Searching."), search]))
+    agent.send()
+    found = {"type": "web_search_tool_result", "tool_use_id": "s", "content": []}
+    assert "resumed" in str(agent.turn([found, thinking("resumed"), text("Done.")]))
+    words["text"] = "Edited."
+    assert "resumed" not in str(agent.send())
+
+
+def test_recorded_thinking_outlasts_an_edit_of_the_words_after_it():
+    agent, reply = Agent(model=OPUS), [thinking("mine"), words := text("Done.")]
+    agent.send()
+    agent.chat.record({"content": reply})
+    agent.turn(reply)
+    words["text"] = "Edited."
+    assert "mine" in str(agent.send()["messages"])
