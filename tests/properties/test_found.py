@@ -107,10 +107,11 @@ def test_the_end_of_a_paused_turn_stays_in_reach_of_a_second_attempt():
     assert max(marked_places(paused)) in marked_places(agent.send())
 
 
-def test_thinking_goes_from_a_reply_that_has_moved_up():
+@pytest.mark.parametrize("pause", [1, 400])
+def test_thinking_goes_from_a_reply_that_has_moved_up(pause):
     agent = Agent(model=OPUS)
     agent.send()
-    agent.turn()
+    agent.turn(wait=pause)
     agent.history[1:] = [assistant([thinking("second"), text("Later.")]), user("Go on.")]
     assert "second" not in str(agent.send()["messages"])
 
@@ -133,3 +134,11 @@ def test_recorded_thinking_outlasts_an_edit_of_the_words_after_it():
     agent.turn(reply)
     words["text"] = "Edited."
     assert "mine" in str(agent.send()["messages"])
+
+
+def test_a_side_call_without_tools_does_not_end_an_allow_list():
+    agent, tools = Agent(model=GPT), [{"type": "function", "function": {"name": name}} for name in "ab"]
+    agent.send(tools=tools)
+    agent.turn(tools=tools[:1])
+    agent.turn()
+    assert agent.send(tools=tools[:1])["tools"] == tools

@@ -189,8 +189,7 @@ class Drafter:
             steps = tuple(replace(step, tools=None, frame=0) for step in steps)
         before = cut = steps[-1].cut if steps else 0
         if profile.binds_thinking and not self.continues:
-            match = telling.match
-            edited = match.common if match and match.common < len(match.line.keys) else None
+            edited = telling.match.edited if telling.match else None
             cut = thinking_cut(self.reading.history.turns, steps, frame, edited, needs_record=self.options.needs_record)
         unanswered = telling.match.unanswered if telling.match and telling.keeps_head else None
         if unanswered and unanswered.frame == frame and not self.continues:  # else a side call, whose cut is its own

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -92,6 +92,8 @@ class Match:
     steps: tuple[Step, ...]
     unanswered: Step | None = None
     unsure: tuple[Step, ...] = ()  #: Notes that a server may or may not hold.
+    #: The first message after the last step's request that this line, or a newer one, knew as another.
+    edited: int | None = None
 
     @cached_property
     def told(self) -> Mapping[str, Fact]:
@@ -117,14 +119,22 @@ def matches(lines: Sequence[Line], history: History, anchor: int, tools: tuple[s
     """The lines that share a beginning with this history, the best first. `anchor` messages precede the reply."""
 
     def rank(match: Match) -> tuple[object, ...]:
-        last = match.unanswered or (match.steps[-1] if match.steps else Step(0, 0))
+        same_tools = match.line.tools == tools  # else an unanswered request may be a side call, and no attempt
+        last = (same_tools and match.unanswered) or (match.steps[-1] if match.steps else Step(0, 0))
         signature = history.turns[last.count].signature if last.count < len(history.turns) else None
         made_the_reply = signature is not None and short_digest(signature) in last.receipt.signatures
         newer = found[: next(index for index, other in enumerate(found) if other is match)]
         is_whole = match.common == len(match.line.keys) and not any(_supersedes(other, match) for other in newer)
-        return last.count, made_the_reply, match.line.tools == tools, is_whole, match.common
+        shared_tools = len({*tools} & {*match.line.tools})
+        return last.count, made_the_reply, same_tools, shared_tools, is_whole, match.common
 
-    found = [match for line in reversed(lines) if (match := _match(line, history, anchor))]
+    found, edits = list[Match](), list[int]()
+    for line in reversed(lines):
+        common = _common(line, history, anchor)
+        edits += [common] * (common < min(len(line.keys), anchor))
+        if match := _match(line, history, common, anchor):
+            since = [at for at in edits if match.steps and at >= match.steps[-1].count]
+            found.append(replace(match, edited=min(since)) if since else match)
     return sorted(found, key=rank, reverse=True)
 
 
@@ -133,9 +143,12 @@ def _supersedes(newer: Match, older: Match) -> bool:
     return newer.common > older.common and (newer.steps != older.steps or newer.line.head != older.line.head)
 
 
-def _match(line: Line, history: History, anchor: int) -> Match | None:
+def _common(line: Line, history: History, anchor: int) -> int:
     shorter = range(min(len(line.keys), anchor))
-    common = bisect_left(shorter, True, key=lambda index: line.keys[index] != history.keys[index])
+    return bisect_left(shorter, True, key=lambda index: line.keys[index] != history.keys[index])
+
+
+def _match(line: Line, history: History, common: int, anchor: int) -> Match | None:
     if (common == 0 and line.keys) or _looks_compacted(line, history, common, anchor):
         return None
     steps = line.steps[: bisect_right(line.steps, common, key=attrgetter("count"))]
