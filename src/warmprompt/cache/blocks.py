@@ -90,6 +90,12 @@ class Chain:
             ends.append((ends[-1] if ends else 0) + self.counter.block(self.blocks[index], before))
         return ends[position] if position >= 0 else 0
 
+    def size(self, position: int) -> int:
+        """The tokens of one block, without counting those before it."""
+        if position <= len(self._ends):
+            return self.tokens(position) - self.tokens(position - 1)
+        return self.counter.block(self.blocks[position], self.blocks[position - 1])
+
     def reaches(self, position: int, tokens: float) -> bool:
         """Whether the prefix through a block has that many tokens."""
         return any(self.tokens(index) >= tokens for index in range(position + 1))

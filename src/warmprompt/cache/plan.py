@@ -60,7 +60,7 @@ def _wishes(
     # A large third zone is worth keeping through a compaction or a side call.
     # A small one is marked only to pre-warm it, and only if the real request can find it by looking back.
     for at in worthwhile(landmarks.zone_ends.get(3)):
-        if (tail is None and profile.lookback > 1) or chain.counter.block(chain.blocks[at], None) >= profile.minimum:
+        if (tail is None and profile.lookback > 1) or chain.size(at) >= profile.minimum:
             yield at, tail_ttl
     if profile.marks_tools:
         yield from ((at, head_ttl) for at in worthwhile(landmarks.last_tool))

@@ -46,9 +46,14 @@ class Exchange:
             prepared = without(prepared, "prompt_cache_options")
         return cls(options, prepared, call)
 
-    @property
-    def outgoing(self) -> Any:
-        return self.options if self.prepared is None else _carrying(self.options, self.prepared)
+    def outgoing(self, *, encoded: bool) -> Any:
+        """The options to send. With `encoded`, nothing on their way needs to read the body."""
+        if self.prepared is None:
+            return self.options
+        options = _carrying(self.options, self.prepared)
+        if encoded and self.call and (content := self.call.slot.encoder.encode(options.json_data)):
+            vars(options).update(json_data=None, content=content)
+        return options
 
     async def finish(self, result: Any, resend: Callable[[Any], Awaitable[Any]], *, streams: bool) -> None:
         """Record `result`, which is a parsed reply, a stream or a raw response. `resend` sends other options."""

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ..conversation.values import run_now
@@ -21,9 +22,27 @@ def hooked(client: Any, binding: Binding | None) -> Any:
     if hasattr(client, "with_middleware"):
         others = [each for each in client.middleware if not isinstance(each, _Middleware)]
         # Ours is outermost, so that middleware which resumes a turn repeats the prepared request.
-        return client.copy(middleware=[_Middleware.of(binding), *others] if binding else others)
+        ours = [_Middleware.of(binding, encodes=_is_plain(client) and not others)] if binding else []
+        fresh = type(client).copy(client, middleware=[*ours, *others])
+        if binding:
+            fresh.copy = fresh.with_options = partial(_copied, fresh)
+        return fresh
     fresh = type(client).copy(client)
-    return _RequestHook(binding, fresh).installed() if binding else fresh
+    return _RequestHook(binding, _is_plain(client), fresh).installed() if binding else fresh
+
+
+def _copied(client: Any, **options: Any) -> Any:
+    """A copy may gain middleware, which has to be able to read the body."""
+    fresh = type(client).copy(client, **options)
+    return hooked(fresh, binding) if (binding := binding_of(fresh)) else fresh
+
+
+def _is_plain(client: Any) -> bool:
+    """Subclasses, and the clients for clouds, read the body to choose a URL."""
+    return type(client).__module__ in ("anthropic", "openai") and type(client).__name__.removeprefix("Async") in (
+        "Anthropic",
+        "OpenAI",
+    )
 
 
 def binding_of(client: Any) -> Binding | None:
@@ -34,6 +53,7 @@ def binding_of(client: Any) -> Binding | None:
 @dataclass(frozen=True, repr=False, eq=False)
 class _Hook:
     binding: Binding
+    encodes: bool
 
     async def _result(self, sent: Any) -> Any:
         return await sent if self.binding.is_async else sent
@@ -41,8 +61,8 @@ class _Hook:
 
 class _Middleware(_Hook):
     @staticmethod
-    def of(binding: Binding) -> _Middleware:
-        return (_AsyncMiddleware if binding.is_async else _SyncMiddleware)(binding)
+    def of(binding: Binding, *, encodes: bool) -> _Middleware:
+        return (_AsyncMiddleware if binding.is_async else _SyncMiddleware)(binding, encodes)
 
     async def handle(self, request: Any, call_next: Callable[[Any], Any]) -> Any:
         def send(options: Any, **changes: Any) -> Any:
@@ -60,7 +80,7 @@ class _Middleware(_Hook):
         else:
             exchange = await Exchange.begin(self.binding, request.options)
         _UNANSWERED.set((request.json, exchange))
-        result = await send(exchange.outgoing)
+        result = await send(exchange.outgoing(encoded=self.encodes))
         if not hasattr(result, "http_response") or result.http_response.is_success:
             _UNANSWERED.set(None)
             await exchange.finish(result, resend, streams=request.stream)
@@ -89,7 +109,7 @@ class _RequestHook(_Hook):
         return self.client
 
     def copy(self, **options: Any) -> Any:
-        return _RequestHook(self.binding, type(self.client).copy(self.client, **options)).installed()
+        return _RequestHook(self.binding, self.encodes, type(self.client).copy(self.client, **options)).installed()
 
     def handle_now(self, cast_to: Any, options: Any, **streaming: Any) -> Any:
         return run_now(self.handle(cast_to, options, **streaming))
@@ -99,6 +119,6 @@ class _RequestHook(_Hook):
             return self._result(type(self.client).request(self.client, cast_to, options, **streaming))
 
         exchange = await Exchange.begin(self.binding, options)
-        result = await send(cast_to, exchange.outgoing, **streaming)
+        result = await send(cast_to, exchange.outgoing(encoded=self.encodes), **streaming)
         await exchange.finish(result, lambda ping: send(object, ping), streams=bool(streaming.get("stream")))
         return result

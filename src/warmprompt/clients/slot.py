@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from ..conversation.conversation import Conversation
 from ..errors import StateError
+from .encoding import Encoder
 
 ENTRY_VERSION = 1
 logger = logging.getLogger("warmprompt")
@@ -22,12 +23,14 @@ class Slot:
         self.calls = 0  #: Real calls by any worker. A keep-alive stands down when this moves.
         self.spent = 0.0  #: Dollars, on keep-alives.
         self.stored: bytes | None = None  #: What the store held when this process last read or wrote it.
+        self.encoder = Encoder()
         self.cancel_pings: Callable[[], object] = lambda: None
 
     def clear(self) -> None:
         with self.lock:
             self.cancel_pings()
             self.chats, self.calls, self.spent, self.stored = {}, 0, 0.0, None
+            self.encoder = Encoder()
 
     def encode(self) -> bytes:
         with self.lock:
