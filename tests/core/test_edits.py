@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from support import Agent, flat
+from support import Agent, flat, prose, quarter
+
+from warmprompt import Prompt, Section
 
 STEPS = [f"Run migration step number {number} on the production database" for number in range(30)]
 
@@ -41,11 +43,15 @@ def test_a_section_with_no_landmark_is_restated():
     assert note("\n".join(lines), "\n".join(changed)) == changed
 
 
-def test_a_long_removal_is_given_by_its_ends():
-    kept, gone = [step.upper() for step in STEPS], [f"{step}, and check its result" for step in STEPS]
-    assert note("\n".join(kept + gone), "\n".join(kept)) == [f"- {line}" for line in [*gone[:4], "[...]", *gone[-4:]]]
+def test_a_removal_names_every_line():
+    kept = [step.upper() for step in STEPS] * 3
+    assert note("\n".join(kept + STEPS), "\n".join(kept)) == [f"- {line}" for line in STEPS]
 
 
-def test_a_short_removal_names_every_line():
-    kept = [step.upper() for step in STEPS]
-    assert note("\n".join(kept + STEPS[:12]), "\n".join(kept)) == [f"- {line}" for line in STEPS[:12]]
+def test_what_the_budget_cuts_is_given_by_its_ends():
+    rules = Section("rules", "\n".join(STEPS), scope="project", priority=60)
+    agent = Agent(prompt=Prompt([rules, Section("todo", lambda agent: agent.todo)], budget=500, tokenizer=quarter))
+    agent.send()
+    agent.todo = prose(300)
+    lines = flat(agent.turn())[-1][1]["text"].splitlines()
+    assert [line for line in lines if line.startswith("- ")][4:] == [f"- {line}" for line in ["[...]", *STEPS[-4:]]]

@@ -18,8 +18,6 @@ SMALL = 400
 _LONG_LINE = 600
 _MOST_CONTEXT = 8  # lines
 _QUOTED_ENDS = 4
-#: Characters up to which removed lines are all quoted, so that the model need not work out which ones went.
-_QUOTED_WHOLE = 2000
 _MOST_COMPARISONS = 4_000_000
 
 
@@ -41,7 +39,7 @@ class Change(NamedTuple):
     def shown(self, wording: Wording) -> str:
         template, text = getattr(wording, self.kind), self.fact.text
         if self.kind == "edited":
-            text = "\n".join(line for hunk in self.hunks for line in _hunk_lines(hunk))
+            text = "\n".join(line for hunk in self.hunks for line in _hunk_lines(hunk, wording.cut))
         elif self.kind == "withdrawn" and text:
             template, text = wording.edited, "\n".join(_prefixed("-", text))
         return wording.envelope(template, self.fact.name, text, trusted=self.fact.trusted)
@@ -92,7 +90,6 @@ def _withdrawal(fact: Fact) -> Change:
 
 
 def _ends_of(text: str) -> str:
-    """Text that goes is only pointed at, or a cut would make the request longer."""
     units = _units(text.removesuffix("\n"))
     if len(units) > 2 * _QUOTED_ENDS + 1:
         units[_QUOTED_ENDS:-_QUOTED_ENDS] = ["[...]\n"]
@@ -150,8 +147,10 @@ def _phrases(line: str) -> Iterator[str]:
             start = word.end()
 
 
-def _hunk_lines(hunk: Hunk) -> list[str]:
-    removed = hunk.removed if len(hunk.removed) <= _QUOTED_WHOLE else _ends_of(hunk.removed) + "\n"
+def _hunk_lines(hunk: Hunk, cut: str | None = None) -> list[str]:
+    """Every removed line is quoted, but for those that the budget cut, or a cut would make the request longer."""
+    is_cut = cut and hunk.removed and hunk.added.endswith(cut + "\n")
+    removed = _ends_of(hunk.removed) + "\n" if is_cut else hunk.removed
     return [
         *_prefixed(" ", hunk.before),
         *_prefixed("-", removed),
