@@ -12,8 +12,10 @@ import random
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 from pathlib import Path
+from statistics import mean
 
 from .filler import TOOLS, filler
 
@@ -111,8 +113,12 @@ def audit(log, output, *options):
 def measure(folder, shape, calls, megabytes):
     log, output = folder / "log.jsonl", folder / "output"
     requests = write(log, calls, megabytes=megabytes)
-    parsing, _ = run(sys.executable, "-c", PARSE, log, output=output)
-    seconds, memory = audit(log, output, "--no-what-if")
+    # A shared machine's speed drifts, so the parsing is repeated for as long as the audit runs.
+    with ThreadPoolExecutor() as pool:
+        auditing, parsings = pool.submit(audit, log, output, "--no-what-if"), []
+        while not (parsings and auditing.done()):
+            parsings.append(run(sys.executable, "-c", PARSE, log, output=folder / "nothing")[0])
+    (seconds, memory), parsing = auditing.result(), mean(parsings)
     times = f"{parsing:6.1f} s {seconds:6.1f} s {seconds / parsing:6.1f}"
     print(f"{shape:22} {megabytes:5} {requests:9} {times} {memory:5.0f} MB", flush=True)
     return seconds, seconds <= MOST_RATIO * parsing and memory < MOST_MEGABYTES
