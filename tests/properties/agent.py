@@ -233,8 +233,10 @@ class Agent:
         else:
             is_local = self.provider.target.route == "self-hosted"
             passing = {s.name for s in before.specs if s.delivery == "latest" or (is_local and s.delivery == "auto")}
-            items = [i for i in before.view.items if i.kind != "thinking" or i.ref not in self.dropped]
-            now = [i for i in sent.view.items if i.kind != "thinking" or i.ref not in self.dropped]
+            items, now = (
+                [i for i in oracle.without_stand_ins(view.items) if i.kind != "thinking" or i.ref not in self.dropped]
+                for view in (before.view, sent.view)
+            )
             oracle.check_prefix(items, now, set() if sent.model.binds or sent.model.whole else passing)
             self.provider.seen["prefix kept"] += 1
             # The caller's own markers may leave no slot.

@@ -142,3 +142,12 @@ def test_a_side_call_without_tools_does_not_end_an_allow_list():
     agent.turn(tools=tools[:1])
     agent.turn()
     assert agent.send(tools=tools[:1])["tools"] == tools
+
+
+def test_an_earlier_note_is_not_taken_for_latest_only_text():
+    agent = Agent(Section("alerts", lambda: "None.", delivery="latest", trusted=False), model=OPUS)
+    agent.send()
+    agent.turn([COMPACTION])
+    agent.model = SONNET
+    prepared = agent.turn([COMPACTION], "The newest words.")
+    assert flat(prepared)[max(marked_places(prepared))][1]["text"] == "The newest words."

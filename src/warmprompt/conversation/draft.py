@@ -212,7 +212,9 @@ class Drafter:
         tail -= sum(len(turn.blocks) for turn in self.reading.history.turns[self.reading.anchor :])
         if latest := self.telling.latest:
             openings = tuple(change.shown(self.telling.head.wording) for change in latest)
-            near_end = range(max(body.messages_start, tail - _LATEST_WITHIN), tail + 1)
+            # A lasting note of an earlier turn may have the same text.
+            back = range(tail, body.messages_start - 1, -1)
+            near_end = reversed([*takewhile(lambda at: blocks[at].role != "assistant", back[: _LATEST_WITHIN + 1])])
             tail = next((at - 1 for at in near_end if blocks[at].text.startswith(openings)), tail)
         zone_ends = {zone: body.system_start + index for index, zone in enumerate(self.zones)}
         previous = () if self.continues else self._earlier_ends(chain, cache, body.messages_start, tail)
