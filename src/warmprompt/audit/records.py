@@ -131,7 +131,7 @@ def _fill(exchange: Exchange, record: dict[str, Any]) -> None:
 def _field(record: dict[str, Any], name: str, kind: type) -> Any:
     value = record.get(name)
     if value is not None and not isinstance(value, kind):
-        expected = {dict: "a JSON object", str: "text"}[kind]
+        expected = "text" if kind is str else "a JSON object"
         raise BadRecord(f'"{name}" is not {expected}')
     return value
 
