@@ -29,22 +29,26 @@ def deadline():
     signal.signal(signal.SIGALRM, before)
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Server:
     """A redis-server of the tests' own, on loopback."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *settings):
         if not shutil.which("redis-server"):
             pytest.skip("redis-server is not installed")
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.folder, self.port = folder, probe.getsockname()[1]
+        self.folder, self.port, self.settings = folder, free_port(), settings
         self.start()
 
     def client(self, **options):
         return redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 0), socket_timeout=10, **options)
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self.settings]
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
         while self.process.poll() is None:
             try:
@@ -63,3 +67,19 @@ def server(tmp_path):
     started = Server(tmp_path)
     yield started
     started.stop()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Of one node."""
+    settings = ("--cluster-enabled", "yes", "--cluster-port", str(free_port()), "--cluster-announce-ip", "127.0.0.1")
+    started = Server(tmp_path_factory.mktemp("cluster"), *settings)
+    try:
+        admin = started.client()
+        admin.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        deadline = time.monotonic() + PATIENCE
+        while b"cluster_state:ok" not in admin.execute_command("CLUSTER", "INFO") and time.monotonic() < deadline:
+            time.sleep(0.05)
+        yield started
+    finally:
+        started.stop()

@@ -68,7 +68,8 @@ def test_nothing_is_sent_unasked():
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_planned_pings_repeat_the_last_request_and_are_counted(stream, caplog):
     app = Idle()
-    reply = app.client().beta.messages.create(**app.request(), betas=["mine"], stream=stream)
+    once = {"Idempotency-Key": "once"}
+    reply = app.client().beta.messages.create(**app.request(), betas=["mine"], stream=stream, extra_headers=once)
     list(reply)
     settle()
     real, *pings = app.provider.bodies
@@ -76,6 +77,7 @@ def test_the_planned_pings_repeat_the_last_request_and_are_counted(stream, caplo
     assert pings == [real | {"max_tokens": 0}] * len(app.planned())
     assert len(pings) > 1
     assert {request.headers["anthropic-beta"] for request in app.provider.requests} == {"mine"}
+    assert sum("idempotency-key" in request.headers for request in app.provider.requests) == 1
     with conversation_of(app.client()) as chat:
         assert chat.totals().usage.read == 50_000 * (1 + len(pings))
     assert not caplog.records

@@ -12,15 +12,17 @@ import pytest
 import redis
 import redis.asyncio
 from clients.link import Link, links
-from clients.provider import PATIENCE, App, openai_app, thoughts
+from clients.provider import PATIENCE, PROMPT, App, openai_app, thoughts
 from clients.worker import Turn, serve, serve_through_redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import OPUS, extends, user
 
-from warmprompt import MemoryStore, PromptError, RedisStore, conversation_of
+from warmprompt import MemoryStore, PromptError, RedisStore, Section, conversation_of
 
-SPAWN = multiprocessing.get_context("spawn")
+# Workers share nothing with this process, not even its hash seed, and the SDK is imported once for them all.
+WORKERS = multiprocessing.get_context("forkserver")
+WORKERS.set_forkserver_preload(["anthropic.resources.messages", "redis", "warmprompt.clients.wrap"])
 
 
 @pytest.mark.parametrize("decodes", [False, True])
@@ -224,6 +226,126 @@ def test_touch_fork_and_delete_reach_other_workers():
     assert list(one.data) == ["warmprompt:child"]
 
 
+def touched(app, **options):
+    with conversation_of(app.client(**options)) as chat:
+        return set(chat.dump()["data"]["touched"])
+
+
+@pytest.mark.parametrize("decodes", [False, True])
+def test_a_touch_and_an_invalidation_outlive_a_call_that_writes_over_them(server, decodes, caplog):
+    meanwhile, rules = [], ["rules-old"]
+    prompt = PROMPT.with_sections(
+        Section("rules", lambda: rules[0], scope="conversation"),
+        Section("slow", lambda: (meanwhile and meanwhile.pop()()) or "Slow."),
+    )
+    app, worker = App(prompt=prompt), lambda: server.client(decode_responses=decodes)
+    app.turn(store=worker())
+
+    def signal():
+        rules[0] = "rules-new"
+        with conversation_of(app.client(store=worker())) as chat:
+            chat.touch("a.py")
+            chat.invalidate("rules")
+
+    meanwhile.append(signal)
+    app.turn(store=worker())
+    assert "rules-new" in str(app.turn(store=worker()))
+    assert touched(app, store=worker()) == {"a.py"}
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("module", [redis, redis.asyncio])
+def test_tools_that_run_at_once_lose_no_touch(server, module):
+    app = App(kind=anthropic.AsyncAnthropic)
+    workers = [module.Redis(host="127.0.0.1", port=server.port, socket_timeout=10) for _ in range(3)]
+
+    async def tool(number):
+        await asyncio.sleep(number / 2000)
+        async with conversation_of(app.client(store=workers[number % 3])) as chat:
+            chat.touch(f"{number}.py")
+            await asyncio.sleep(0)
+
+    async def main():
+        await asyncio.gather(*map(tool, range(24)))
+
+    asyncio.run(main())
+    assert touched(App(name=app.name), store=server.client()) == {f"{number}.py" for number in range(24)}
+
+
+def test_a_touch_in_an_outage_is_kept_though_another_worker_has_gone_on():
+    app, (one, two, three) = App(), links(3)
+    app.turn(store=one)
+    one.is_up = False
+    with conversation_of(app.client(store=one)) as chat:
+        chat.touch("a.py")
+    app.turn(store=two)
+    one.is_up = True
+    app.turn(store=one)
+    assert touched(app, store=three) == {"a.py"}
+
+
+def test_reading_a_conversation_writes_nothing(caplog):
+    app, (one, two) = App(), links(2)
+    assert (touched(app, store=one), one.data) == (set(), {})
+    app.turn(store=one)
+    with conversation_of(app.client(store=one)):
+        app.turn("todo-second", store=two)
+    assert len(thoughts(app.turn(store=two))) == 2
+    assert not caplog.records
+
+
+def test_a_handle_that_is_kept_follows_the_conversation_past_an_eviction():
+    store = MemoryStore(size=1)
+    app = App(store=store)
+    handle = conversation_of(app.client())
+    App(store=store).turn()
+    app.turn()
+    with handle as chat:
+        assert chat.totals().calls == 1
+
+
+def test_a_fork_inherits_nothing_from_an_earlier_holder_of_its_id(server):
+    parent, earlier = App(store=server.client()), App(store=server.client())
+    parent.turn()
+    with conversation_of(earlier.client()) as chat:
+        chat.touch("theirs.py")
+    conversation_of(parent.client()).fork(earlier.name)
+    assert touched(earlier, store=server.client()) == set()
+
+
+def test_clients_on_one_pool_share_the_copy_that_rides_out_an_outage(server):
+    app, pool = App(), server.client().connection_pool
+    first = app.turn(store=redis.Redis(connection_pool=pool))
+    server.stop()
+    assert extends(app.turn("todo-second", store=redis.Redis(connection_pool=pool)), first)
+
+
+def test_a_server_that_cannot_return_the_old_entry_still_saves(server, caplog):
+    class Old(redis.Redis):
+        def set(self, *args, get=False, **options):
+            return self.execute_command("SET", *args, "UNKNOWN") if get else super().set(*args, **options)
+
+    app = App()
+    app.turn(store=Old("127.0.0.1", server.port))
+    assert len(thoughts(app.turn(store=server.client()))) == 1
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("module", [redis, redis.asyncio])
+def test_a_cluster(cluster, module, caplog):
+    app = App(kind=anthropic.AsyncAnthropic)
+
+    async def main():
+        for app.todo in ("todo-first", "todo-second"):
+            store = module.RedisCluster(host="127.0.0.1", port=cluster.port)
+            app.accept(await app.client(store=store).messages.create(**app.request()))
+            await (store.aclose() if module is redis.asyncio else asyncio.to_thread(store.close))
+
+    asyncio.run(main())
+    assert len(thoughts(app.provider.bodies[-1])) == 1
+    assert not caplog.records
+
+
 def test_delete_forgets_in_memory_and_reports_a_store_that_is_down():
     app, (link,) = App(), links(1)
     app.turn()
@@ -271,6 +393,8 @@ def test_stores_check_their_options():
         App(store=redis.asyncio.Redis(host="127.0.0.1", port=1)).client()
     with pytest.raises(PromptError, match="expire"):
         RedisStore(Link({}), expire=0.5)
+    with pytest.raises(PromptError, match="prefix"):
+        RedisStore(Link({}), prefix=b"chat:")
     with pytest.raises(PromptError, match="size"):
         MemoryStore(0)
 
@@ -280,7 +404,7 @@ def test_four_processes_send_the_bytes_that_one_would(server):
     histories = {f"chat-{n}": [user(f"Begin {n}.")] for n in range(200)}
     times = dict.fromkeys(histories, 0.0)
     with ExitStack() as stack:
-        pools = [stack.enter_context(SPAWN.Pool(1)) for _ in range(4)]
+        pools = [stack.enter_context(WORKERS.Pool(1)) for _ in range(4)]
         for _ in range(3):
             shares = [[] for _ in pools]
             for name in rng.sample(list(histories), len(histories)):
@@ -301,7 +425,7 @@ def test_a_worker_killed_in_mid_call_costs_nothing(server, caplog):
     app = App(store=server.client())
     first = app.turn()
     turn = Turn(app.name, app.history, "todo-fatal", time.time(), is_fatal=True)
-    process = SPAWN.Process(target=serve_through_redis, args=([turn], server.port), daemon=True)
+    process = WORKERS.Process(target=serve_through_redis, args=([turn], server.port), daemon=True)
     process.start()
     process.join(PATIENCE)
     assert process.exitcode == -signal.SIGKILL

@@ -408,6 +408,8 @@ def test_the_log_names_the_conversation_and_holds_no_key(tmp_path):
         ({"store": "redis://127.0.0.1"}, "Redis client"),
         ({"keepalive": True}, "dollars"),
         ({"keepalive": -1}, "dollars"),
+        ({"clock": 5.0}, "time.time"),
+        ({"log": True}, "path or a function"),
         ({"route": "proxy"}, "gateway"),
         ({"ttl": "2h"}, "1h"),
     ],

@@ -24,34 +24,36 @@ ENDPOINTS = {
     "/responses/input_tokens": ("openai-responses", False),
 }
 _BETAS = "anthropic-beta"
-_RAW_RESPONSE = "x-stainless-raw-response"
+_NOT_FOR_PINGS = ("x-stainless-raw-response", "idempotency-key")
 
 
 @dataclass(frozen=True)
 class Exchange:
+    client: Any
     options: Any  #: The caller's.
     prepared: Json | None = None
     call: Call | None = None
 
     @classmethod
-    async def begin(cls, binding: Binding, options: Any) -> Exchange:
+    async def begin(cls, binding: Binding, client: Any, options: Any) -> Exchange:
         endpoint = ENDPOINTS.get(options.url.partition("?")[0])
         if endpoint is None or options.method.lower() != "post" or not isinstance(options.json_data, dict):
-            return cls(options)
+            return cls(client, options)
         api, commit = endpoint
         merged = {**options.json_data, **(options.extra_json or {})}
         body = {key: value for key, value in merged.items() if value is None or given(value)}
         prepared, call = await binding.begin(api, body, commit=commit)
         if not commit and "prompt_cache_options" not in body:  # the counting endpoint does not take it
             prepared = without(prepared, "prompt_cache_options")
-        return cls(options, prepared, call)
+        return cls(client, options, prepared, call)
 
     def outgoing(self, *, encoded: bool) -> Any:
         """The options to send. With `encoded`, nothing on their way needs to read the body."""
         if self.prepared is None:
             return self.options
-        options = _carrying(self.options, self.prepared)
-        if encoded and self.call and (content := self.call.slot.encoder.encode(options.json_data)):
+        options = self._carrying(self.prepared)
+        takes_bytes = hasattr(options, "content")  # older SDKs would send an empty body
+        if encoded and takes_bytes and self.call and (content := self.call.slot.encoder.encode(options.json_data)):
             vars(options).update(json_data=None, content=content)
         return options
 
@@ -61,9 +63,9 @@ class Exchange:
             return
 
         async def ping(request: Json) -> Any:
-            options = _carrying(self.options, request, max_retries=0, idempotency_key=None, post_parser=lambda x: x)
+            options = self._carrying(request, max_retries=0, idempotency_key=None, post_parser=lambda x: x)
             headers = options.headers if given(options.headers) else {}
-            options.headers = {name: value for name, value in headers.items() if name.lower() != _RAW_RESPONSE}
+            options.headers = {name: value for name, value in headers.items() if name.lower() not in _NOT_FOR_PINGS}
             return await resend(options)
 
         async def record(read: Callable[[], Any]) -> None:
@@ -83,16 +85,23 @@ class Exchange:
         else:
             tap(response, record, streams=streams)
 
+    def _carrying(self, prepared: Json, **changes: Any) -> Any:
+        """A copy of the SDK's options with this body."""
+        body = without(prepared, "extra_headers", "extra_body") | (prepared.get("extra_body") or {})
+        changes |= {"json_data": body, "extra_json": None}
+        if added := field(prepared, "extra_headers", _BETAS):
+            changes["headers"] = self._headers_with(added)
+        changed = copy.copy(self.options)
+        vars(changed).update(changes)
+        return changed
 
-def _carrying(options: Any, prepared: Json, **changes: Any) -> Any:
-    """A copy of the SDK's options with this body. Betas that `prepare` asked for join those in the header."""
-    body = without(prepared, "extra_headers", "extra_body") | (prepared.get("extra_body") or {})
-    changes |= {"json_data": body, "extra_json": None}
-    if added := field(prepared, "extra_headers", _BETAS):
-        headers = dict(options.headers) if given(options.headers) else {}
-        own = [headers.pop(name) for name in list(headers) if name.lower() == _BETAS]
-        betas = [beta.strip() for text in (*own, added) if given(text) for beta in text.split(",")]
-        changes["headers"] = headers | {_BETAS: ",".join(dict.fromkeys(betas))}
-    changed = copy.copy(options)
-    vars(changed).update(changes)
-    return changed
+    def _headers_with(self, added: str) -> Json:
+        """Betas that `prepare` asked for join the call's own, or else the client's, which the header replaces."""
+        headers = dict(self.options.headers) if given(self.options.headers) else {}
+        own = _betas_in(headers) or _betas_in(self.client.default_headers)
+        betas = [beta.strip() for text in (*own.values(), added) if given(text) for beta in text.split(",")]
+        return without(headers, *own) | {next(iter(own), _BETAS): ",".join(dict.fromkeys(betas))}
+
+
+def _betas_in(headers: Json) -> Json:
+    return {name: value for name, value in headers.items() if name.lower() == _BETAS}

@@ -28,7 +28,9 @@ async def plain_request(
         if recipe.sections:
             raise
         return body  # there is nothing to add, and the provider can say what is wrong
-    profile = replace(options.profile(parts.model), markers=False, inline_tools=False, global_scope=False)
+    profile = options.profile(parts.model)
+    if not body.get("thread"):  # whose betas and top-level marker must be the same on every request
+        profile = replace(profile, markers=False, inline_tools=False, global_scope=False, caches_instructions=True)
     values = await Evaluation(recipe, context, touched, {}, can_wait=can_wait).values({}, again=False)
     head = Head(tuple(recipe.facts(values)), profile.wording, explains_notes=False)
     own = [

@@ -1,68 +1,73 @@
-"""How a binding gets into a copy of a client: as Anthropic's middleware, or in front of OpenAI's `request` method."""
+"""How a binding gets into a copy of a client: as middleware where the SDK has it, else in front of `request`."""
 
 from __future__ import annotations
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 from ..conversation.values import run_now
+from ..wire.base import given
 from .binding import Binding
 from .exchange import Exchange
 
-#: The body and exchange of a call that the SDK may try again. Middleware runs once for each attempt.
-_UNANSWERED = ContextVar[tuple[object, Exchange] | None]("warmprompt_unanswered", default=None)
+#: The hook, body and exchange of a call that the SDK may try again. Middleware runs once for each attempt.
+_UNANSWERED = ContextVar[tuple[object, object, Exchange] | None]("warmprompt_unanswered", default=None)
+_PLAIN = ("anthropic.Anthropic", "anthropic.AsyncAnthropic", "openai.OpenAI", "openai.AsyncOpenAI")
 
 
-def hooked(client: Any, binding: Binding | None) -> Any:
-    """A copy of the client with this binding, or none, in place of any that it has."""
+def hooked(client: Any, binding: Binding | None, /, **options: Any) -> Any:
+    """A copy of the client under these options, with this binding, or none, in place of any that it has."""
+    hook: _Hook | None
     if hasattr(client, "with_middleware"):
-        others = [each for each in client.middleware if not isinstance(each, _Middleware)]
+        asked = options.get("middleware", client.middleware)
+        chain = client.middleware if asked is not None and not given(asked) else asked or ()
+        others = [each for each in chain if not isinstance(each, _Middleware)]
+        hook = (_AsyncMiddleware if binding.is_async else _SyncMiddleware)(binding) if binding else None
         # Ours is outermost, so that middleware which resumes a turn repeats the prepared request.
-        ours = [_Middleware.of(binding, encodes=_is_plain(client) and not others)] if binding else []
-        fresh = type(client).copy(client, middleware=[*ours, *others])
-        if binding:
-            fresh.copy = fresh.with_options = partial(_copied, fresh)
-        return fresh
-    fresh = type(client).copy(client)
-    return _RequestHook(binding, _is_plain(client), fresh).installed() if binding else fresh
-
-
-def _copied(client: Any, **options: Any) -> Any:
-    """A copy may gain middleware, which has to be able to read the body."""
+        options["middleware"] = [hook, *others] if hook else others
+    else:
+        hook = _RequestHook(binding) if binding else None
     fresh = type(client).copy(client, **options)
-    return hooked(fresh, binding) if (binding := binding_of(fresh)) else fresh
-
-
-def _is_plain(client: Any) -> bool:
-    """Subclasses, and the clients for clouds, read the body to choose a URL."""
-    return type(client).__module__ in ("anthropic", "openai") and type(client).__name__.removeprefix("Async") in (
-        "Anthropic",
-        "OpenAI",
-    )
+    if hook:
+        hook.install(fresh)
+    return fresh
 
 
 def binding_of(client: Any) -> Binding | None:
-    hooks = [*getattr(client, "middleware", ()), getattr(getattr(client, "request", None), "__self__", None)]
-    return next((hook.binding for hook in hooks if isinstance(hook, _Hook)), None)
+    hook = getattr(getattr(client, "copy", None), "__self__", None)
+    return hook.binding if isinstance(hook, _Hook) else None
 
 
-@dataclass(frozen=True, repr=False, eq=False)
-class _Hook:
-    binding: Binding
-    encodes: bool
+class _Hook(ABC):
+    client: Any
+    encodes: bool  #: Nothing between this hook and the transport reads the body, so it can go on as bytes.
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+
+    def install(self, client: Any) -> None:
+        self.client = client
+        # Subclasses, and the clients for clouds, read the body to choose a URL.
+        self.encodes = f"{type(client).__module__}.{type(client).__name__}" in _PLAIN and not self._has_readers()
+        client.copy = client.with_options = self.copy
+
+    def copy(self, **options: Any) -> Any:
+        return hooked(self.client, self.binding, **options)
+
+    @abstractmethod
+    def _has_readers(self) -> bool: ...
 
     async def _result(self, sent: Any) -> Any:
         return await sent if self.binding.is_async else sent
 
 
 class _Middleware(_Hook):
-    @staticmethod
-    def of(binding: Binding, *, encodes: bool) -> _Middleware:
-        return (_AsyncMiddleware if binding.is_async else _SyncMiddleware)(binding, encodes)
+    def _has_readers(self) -> bool:
+        return len(self.client.middleware) > 1
 
     async def handle(self, request: Any, call_next: Callable[[Any], Any]) -> Any:
         def send(options: Any, **changes: Any) -> Any:
@@ -75,11 +80,11 @@ class _Middleware(_Hook):
             return response.http_response.raise_for_status().json()
 
         earlier = _UNANSWERED.get() if request.retries_taken else None
-        if earlier and earlier[0] == request.json:
-            exchange = replace(earlier[1], options=request.options)
+        if earlier and earlier[:2] == (self, request.json):
+            exchange = replace(earlier[2], options=request.options)
         else:
-            exchange = await Exchange.begin(self.binding, request.options)
-        _UNANSWERED.set((request.json, exchange))
+            exchange = await Exchange.begin(self.binding, self.client, request.options)
+        _UNANSWERED.set((self, request.json, exchange))
         result = await send(exchange.outgoing(encoded=self.encodes))
         if not hasattr(result, "http_response") or result.http_response.is_success:
             _UNANSWERED.set(None)
@@ -97,19 +102,18 @@ class _AsyncMiddleware(_Middleware):
         return await self.handle(request, call_next)
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class _RequestHook(_Hook):
     """Every call passes `request` with its body not yet serialised, and the SDK's retries happen inside it."""
 
-    client: Any
+    def install(self, client: Any) -> None:
+        super().install(client)
+        client.request = self.handle if self.binding.is_async else self.handle_now
 
-    def installed(self) -> Any:
-        self.client.request = self.handle if self.binding.is_async else self.handle_now
-        self.client.copy = self.client.with_options = self.copy
-        return self.client
-
-    def copy(self, **options: Any) -> Any:
-        return _RequestHook(self.binding, self.encodes, type(self.client).copy(self.client, **options)).installed()
+    def _has_readers(self) -> bool:
+        """Tracing libraries put a function of their own in place of the class's `request`."""
+        request = type(self.client).request
+        home = getattr(request, "__globals__", {}).get("__name__", "")
+        return hasattr(request, "__wrapped__") or not home.endswith("._base_client")
 
     def handle_now(self, cast_to: Any, options: Any, **streaming: Any) -> Any:
         return run_now(self.handle(cast_to, options, **streaming))
@@ -118,7 +122,7 @@ class _RequestHook(_Hook):
         def send(cast_to: Any, options: Any, **streaming: Any) -> Any:
             return self._result(type(self.client).request(self.client, cast_to, options, **streaming))
 
-        exchange = await Exchange.begin(self.binding, options)
+        exchange = await Exchange.begin(self.binding, self.client, options)
         result = await send(cast_to, exchange.outgoing(encoded=self.encodes), **streaming)
         await exchange.finish(result, lambda ping: send(object, ping), streams=bool(streaming.get("stream")))
         return result

@@ -6,7 +6,7 @@ import inspect
 import os
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from ..conversation.conversation import Conversation
@@ -67,6 +67,10 @@ def wrap(
         raise PromptError(f"prompt must be a Prompt, not {type(prompt).__name__}; use Prompt(text) for plain text.")
     if (isinstance(keepalive, bool) and keepalive) or not isinstance(keepalive, int | float) or not keepalive >= 0:
         raise PromptError(f"keepalive={keepalive!r} must be the dollars that pings may cost, such as 0.50.")
+    if not (clock is None or callable(clock)):
+        raise PromptError(f"clock={clock!r} must be a function that returns seconds, such as time.time.")
+    if not (log is None or callable(log) or isinstance(log, str | os.PathLike)):
+        raise PromptError(f"log={log!r} must be a file's path or a function.")
     if not isinstance(store, MemoryStore | RedisStore):
         store = _DEFAULT_STORE if store is None else RedisStore(store)
     if isinstance(store, RedisStore) and store.is_async and not is_async:
@@ -84,7 +88,12 @@ def wrap(
         keepalive,
         is_async,
     )
-    wrapped: Client = hooked(client, binding)
+    try:
+        wrapped: Client = hooked(client, binding)
+    except TypeError as error:
+        raise PromptError(
+            f"{type(client).__name__}.copy() failed ({error}). A subclass must take the SDK's own arguments."
+        ) from error
     return wrapped
 
 
@@ -99,7 +108,7 @@ def conversation_of(client: Client, api: Api | None = None) -> Handle[Client]:
     """The conversation behind a wrapped client. `api` is by default the one that it used last."""
     if (binding := binding_of(client)) is None:
         raise PromptError("This client is not wrapped; pass what wrap() returned.")
-    return Handle(client, binding, binding.store.slot(binding.name), api)
+    return Handle(client, binding, api)
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,25 +117,32 @@ class Handle(Generic[Client]):
 
     _client: Client
     _binding: Binding
-    _slot: Slot
     _api: Api | None
+    _open: list[tuple[Slot, bytes | None]] = field(default_factory=list)  #: Each with its entry at the block's start.
 
     async def __aenter__(self) -> Conversation:
-        await self._binding.pull(self._slot)
-        return self._binding.chat(self._slot, self._api or next(reversed(self._slot.chats), self._binding.options.api))
+        binding = self._binding
+        slot = binding.store.slot(binding.name)
+        await binding.pull(slot)
+        chat = binding.chat(slot, self._api or next(reversed(slot.chats), binding.options.api))
+        self._open.append((slot, slot.encode() if binding.store.shared else None))
+        return chat
 
     async def __aexit__(self, *_: object) -> None:
-        await self._binding.push(self._slot)
+        slot, before = self._open.pop()
+        if before and slot.chats and slot.encode() != before:  # a reader neither undoes a call nor revives an entry
+            await self._binding.push(slot)
 
     async def afork(self, conversation: str) -> Client:
         """As `fork`, for an async client."""
         parent = self._binding
         child = replace(parent, name=_checked(conversation), log=_named(parent.log, conversation))
-        await parent.pull(self._slot)
-        forks = {api: chat.fork() for api, chat in self._slot.chats.copy().items()}
-        slot = child.store.slot(child.name)
+        await parent.pull(slot := parent.store.slot(parent.name))
+        forks = {api: chat.fork() for api, chat in slot.chats.copy().items()}
+        await child.pull(slot := child.store.slot(child.name))
+        replaced = slot.stored
         slot.clear()
-        slot.chats = forks
+        slot.chats, slot.stored = forks, replaced
         await child.push(slot)
         wrapped: Client = hooked(self._client, child)
         return wrapped
@@ -160,8 +176,8 @@ def _kind_of(client: Any) -> tuple[Api, bool]:
         if (api := _FIRST_API.get(kind.__module__.partition(".")[0])) and hasattr(kind, "request"):
             return api, inspect.iscoroutinefunction(kind.request)
     raise PromptError(
-        f"wrap() takes a client of the anthropic or openai package, not {type(client).__name__}; "
-        "for any other, use Prompt.start() and prepare()."
+        f"wrap() takes a client of the anthropic or openai package, not {type(client).__name__}: pass "
+        "anthropic.Anthropic() or openai.OpenAI() (openai 1.0 or later), or use Prompt.start() and prepare()."
     )
 
 
