@@ -22,7 +22,7 @@ from warmprompt import MemoryStore, PromptError, RedisStore, Section, conversati
 
 # Workers share nothing with this process, not even its hash seed, and the SDK is imported once for them all.
 WORKERS = multiprocessing.get_context("forkserver")
-WORKERS.set_forkserver_preload(["anthropic.resources.messages", "redis", "warmprompt.clients.wrap"])
+WORKERS.set_forkserver_preload(["anthropic.resources.messages", "pytest", "redis", "warmprompt.clients.wrap"])
 
 
 @pytest.mark.parametrize("decodes", [False, True])

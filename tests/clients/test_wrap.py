@@ -171,6 +171,25 @@ def test_the_providers_errors_pass_through():
     assert totals(app.client()).calls == 0
 
 
+@pytest.mark.parametrize("failure", ["status", "connection"])
+def test_thinking_that_another_client_made_after_a_failed_call_earns_no_400(failure):
+    app = App()
+    app.provider.failures = [529] * (failure == "status")
+    app.provider.during_call = broken if failure == "connection" else None
+    with pytest.raises(anthropic.APIError):
+        app.ask()
+    app.accept(app.bare.messages.create(**app.request()))
+    assert not thoughts(app.turn())
+    assert len(thoughts(app.turn())) == 1
+
+
+def test_a_reply_that_was_read_past_the_tap_keeps_its_thinking():
+    app = App()
+    with app.client().messages.with_streaming_response.create(**app.request()) as response:
+        app.accept(anthropic.types.Message.model_validate_json(b"".join(response.http_response.iter_raw())))
+    assert len(thoughts(app.turn())) == 1
+
+
 def test_a_stream_is_not_read_ahead_and_counts_when_it_is_abandoned():
     app = App()
     with app.client().messages.create(**app.request(), stream=True) as stream:

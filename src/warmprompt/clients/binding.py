@@ -82,6 +82,7 @@ class Binding:
             return prepared, None
         if is_new and _is_under_way(api, body):
             logger.warning("Conversation %r has a history but no state, so this call may miss the cache.", self.name)
+        chat._set_unanswered(prepared, True)
         slot.calls += 1
         if reachable:
             await self.push(slot)

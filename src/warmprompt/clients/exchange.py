@@ -61,6 +61,7 @@ class Exchange:
         """Record `result`, which is a parsed reply, a stream or a raw response. `resend` sends other options."""
         if (call := self.call) is None:
             return
+        call.chat._set_unanswered(call.prepared, False)
 
         async def ping(request: Json) -> Any:
             options = self._carrying(request, max_retries=0, idempotency_key=None, post_parser=lambda x: x)

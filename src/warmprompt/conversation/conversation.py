@@ -195,6 +195,13 @@ class Conversation:
         with self._lock:
             self._memory = memory
 
+    def _set_unanswered(self, prepared: Json, unanswered: bool) -> None:
+        """While a request has no answer, thinking in its reply's place was made by some other client."""
+        with self._lock:
+            for call in self._calls:
+                if call.draft.prepared is prepared:
+                    call.draft.line.steps[-1].receipt.unanswered = unanswered
+
     def _line_of(self, call: _Call) -> Line:
         """The remembered line of a call. It is put back if another worker's dump came without it."""
         own, memory = call.draft.line, self._memory

@@ -30,6 +30,8 @@ class Receipt:
     handles: tuple[int, ...] = ()  #: The ids by which the server continues from a reply.
     tokens: int = 0
     compacted: bool = False  #: The server then dropped all that came before.
+    #: A wrapped client sent it and has had no answer. It is not dumped, since shared state needs a record anyway.
+    unanswered: bool = field(default=False, compare=False)
 
     def note(self, reply: Reply) -> None:
         self.recorded = True

@@ -44,7 +44,7 @@ def _has_another_reply(step: Step, turns: Sequence[Turn], edited: int | None) ->
 
 def _could_have_made(step: Step, index: int, signature: str, needs_record: bool) -> bool:
     if not step.receipt.recorded:
-        return not needs_record
+        return not (needs_record or step.receipt.unanswered)
     signatures = step.receipt.signatures
     if not signatures:  # where state is shared, the block may be from another worker's attempt
         return not needs_record
