@@ -262,3 +262,7 @@ def test_a_model_without_a_price_costs_base_tokens():
     requests = [request(history(n), f"{n} {RULES}", model="house-model") for n in range(2)]
     finding, _ = only_miss(requests)
     assert finding.cost == (0, pytest.approx(finding.billed_again * (1.25 - 0.1)))
+
+
+def test_usage_that_a_server_side_tool_inflated_is_not_held_against_the_next_request():
+    assert causes(with_usage(timed(healthy(2)), (3500, 3500), (3600, 400))) == [None, None]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..cache.simulate import Cause
+from .causes import UNMARKED_BRANCH
 from .differences import Pattern
 from .results import Miss
 
@@ -74,7 +75,11 @@ _PATTERNS: dict[Pattern, tuple[str, str]] = {
     "dropped": ("Part of the history was dropped", _CAUSES["messages_changed"][1]),
     "shortened": ("An old tool result was shortened", _CAUSES["messages_changed"][1]),
 }
-_UNMARKED_START = "Put a marker at the end of the text that conversations have in common."
+_ACROSS_CONVERSATIONS: dict[Cause, str] = {
+    "no_breakpoint": "End a block where the text that conversations have in common ends, and put a marker on it.",
+    "system_changed": "Put the text that conversations have in common first, in a block of its own, with a marker "
+    "where the model takes one.",
+}
 
 
 def advice(miss: Miss, *, across_conversations: bool) -> tuple[str, str]:
@@ -82,7 +87,10 @@ def advice(miss: Miss, *, across_conversations: bool) -> tuple[str, str]:
     found = miss.difference
     title, fix = _PATTERNS[found.pattern] if found and found.pattern else _CAUSES[miss.cause]
     if across_conversations:
-        title, fix = f"{title} between conversations", _UNMARKED_START if miss.cause == "no_breakpoint" else fix
+        title = f"{title} between conversations"
+        fix = fix if found and found.pattern else _ACROSS_CONVERSATIONS.get(miss.cause, fix)
+    elif miss.detail == UNMARKED_BRANCH:
+        fix = "Also put a marker on the last block that these requests have in common."
     if found and found.place not in ("model", "system prompt", "tool list"):
         return f"{title}: {found.place.removeprefix('system prompt, ') if not found.pattern else found.place}", fix
     return f"{title}: system prompt" if found and found.pattern and found.place == "system prompt" else title, fix

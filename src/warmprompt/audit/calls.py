@@ -63,6 +63,15 @@ class Call:
         return self.chain.digests[self.history_start :]
 
     @property
+    def asked(self) -> list[int]:
+        """The history of the request that the newest reply answers."""
+        return self.chain.digests[self.history_start : self.reply_start]
+
+    def branches_off(self, other: Call) -> bool:
+        """Whether both have the same history up to their newest reply, so that neither continues the other."""
+        return (self.reply_start is None) == (other.reply_start is None) and self.asked == other.asked
+
+    @property
     def system(self) -> Sequence[Block]:
         return self.chain.blocks[self.system_start : self.history_start - 1]
 

@@ -11,17 +11,20 @@ from ..cache.simulate import Cause, Outcome
 from ..plain import common_length
 from ..usage import Usage
 from .calls import Call
-from .differences import difference
+from .differences import difference, shared_ends
 from .lineage import Sent
 from .results import Miss
 from .serving import marks_of
 
+UNMARKED_BRANCH = "only the newest turn differs"
 #: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
 _SHORTFALL = 0.8
 _ROUNDING = 128  # tokens: many caches store whole pages
 _ESTIMATE_ERROR = 1.15
 _WORTH_A_MARKER = 1024  # tokens
 _IDLE_SECONDS = 300  # after which an automatic cache may have dropped an entry
+_MARKED = ("breakpoints", "exact")
+_ACCIDENTS = ("timestamp", "id", "tool_order", "key_order")
 _SLOW_START = 5  # seconds that a response may take to begin
 
 
@@ -48,13 +51,14 @@ class Case:
             return self._confirmed(Miss("concurrent", 0, self._unread(min(shared - 1, self.earlier.stored))))
         at = common_length(before.chain.keys, call.chain.keys)
         if at >= call.history_start:
-            needs_marker = call.profile.cache in ("breakpoints", "exact") and self.outcome.cause != "expired"
-            miss = Miss("no_breakpoint", 0, self._unread(at - 1) * needs_marker)
+            needs_marker = call.profile.cache in _MARKED and self.outcome.cause != "expired"
+            miss = Miss("no_breakpoint", 0, self._unread(at - 1) + self._same_start(at) if needs_marker else 0)
         elif self._has_expired():
             return None
         else:
             found = difference(before, call, at)
-            if found.pattern not in ("timestamp", "id", "tool_order", "key_order") or found.kept < _SHORTFALL:
+            is_variant = found.cause == "system_changed" and bool(found.lead or found.trail)
+            if not (is_variant or found.pattern in _ACCIDENTS) or found.kept < _SHORTFALL:
                 return None
             miss = Miss(found.cause, *self._changed_and_repeated(at, call.history_start, found.kept), found)
         return self._confirmed(miss) if miss.billed_again >= max(_WORTH_A_MARKER, call.profile.minimum) else None
@@ -74,16 +78,17 @@ class Case:
             return Miss("expired", 0, self._unread(at - 1), detail=self._after_pause())
         if at == len(call.chain.keys):  # rewound to a point where nothing is stored
             return None
+        if call.reply_start and at > call.reply_start and call.branches_off(before):  # as after fixed examples
+            return self._unmarked(at, UNMARKED_BRANCH)
         found = difference(before, call, at)
         grew = call.reply_start and len(call.messages) > len(before.messages)
         end = call.reply_start if grew and call.reply_start else len(call.chain.keys)
         changed, repeated = self._changed_and_repeated(at, end, found.kept)
-        if call.profile.cache == "prefix":  # it reads the unchanged start of the changed block too
-            repeated -= (self.predicted.read or 0) - round(call.chain.tokens(outcome.hit) * self.scale)
+        if call.profile.cache == "prefix":
             in_newest_turn = at > (before.reply_start or before.history_start - 1)
             if in_newest_turn and (repeated < call.profile.step or self._was_leading_note(at)):
                 return None
-        return Miss(found.cause, changed, max(0, repeated), found)
+        return Miss(found.cause, changed, repeated, found)
 
     def _was_leading_note(self, at: int) -> bool:
         """A `latest` note ahead of the user's words has them evaluated once more, by design."""
@@ -105,11 +110,24 @@ class Case:
         call, cause, stored = self.call, self.outcome.cause, self.earlier.stored
         if cause and self.outcome.hit < stored:
             return Miss(cause, 0, self._unread(stored), detail=self._after_pause() if cause == "expired" else "")
-        last_marker = max(marks_of(call), default=-1)
-        repeated = self._unread(at - 1)
-        if last_marker <= stored and repeated >= max(_WORTH_A_MARKER, call.profile.minimum):
-            return Miss("no_breakpoint", 0, repeated, detail="the last marker does not move on with the history")
+        if max(marks_of(call), default=-1) <= stored:
+            return self._unmarked(at, "the last marker does not move on with the history")
         return None
+
+    def _unmarked(self, at: int, detail: str) -> Miss | None:
+        profile, repeated = self.call.profile, self._unread(at - 1)
+        is_worth_it = profile.cache in _MARKED and repeated >= max(_WORTH_A_MARKER, profile.minimum)
+        return Miss("no_breakpoint", 0, repeated, detail=detail) if is_worth_it else None
+
+    def _same_start(self, at: int) -> int:
+        """The tokens with which block `at` begins in both requests, as a document does before a question."""
+        old, new = self.earlier.call.chain, self.call.chain
+        if not self.outcome.hit < at < min(len(old.blocks), len(new.blocks)):
+            return 0
+        first, second = old.blocks[at].text, new.blocks[at].text
+        if first[:_WORTH_A_MARKER] != second[:_WORTH_A_MARKER]:
+            return 0
+        return round(new.counter.text(first[: shared_ends(first, second)[0]]) * self.scale)
 
     def _confirmed(self, miss: Miss | None) -> Miss | None:
         """Reported usage outranks the model."""
@@ -123,8 +141,11 @@ class Case:
 
     def _shortfall(self) -> Miss | None:
         """A miss that only the reported usage shows."""
-        profile, expected = self.call.profile, self.predicted.read or 0
-        if self.usage is None or self.usage.read is None or self.usage.read >= expected * _SHORTFALL - _ROUNDING:
+        if self.usage is None or self.usage.read is None:
+            return None
+        # Server-side tools inflate the usage from which the entry's length was taken.
+        profile, expected = self.call.profile, min(self.predicted.read or 0, self.usage.total)
+        if self.usage.read >= expected * _SHORTFALL - _ROUNDING:
             return None
         cause: Cause = "provider"
         if self.pause is not None:
@@ -132,7 +153,7 @@ class Case:
                 cause = "expired"
             elif self.pause < _SLOW_START and len(self.call.messages) <= len(self.earlier.call.messages):
                 cause = "concurrent"
-        lost = min(expected, self.usage.total) - self.usage.read
+        lost = expected - self.usage.read
         return Miss(cause, 0, lost, detail=self._after_pause() if cause == "expired" else "")
 
     def _has_expired(self) -> bool:
@@ -155,7 +176,10 @@ class Case:
         repeated = float(sum(compress(sizes, map(known.__contains__, chain.digests[start:end]))))
         if start <= at < end and chain.digests[at] not in known:
             repeated += sizes[at - start] * kept
-        return ceil((sum(sizes) - repeated) * self.scale), round(repeated * self.scale)
+        changed, again = ceil((sum(sizes) - repeated) * self.scale), round(repeated * self.scale)
+        if self.call.profile.cache == "prefix":  # it reads the unchanged start of the changed block too
+            again -= (self.predicted.read or 0) - round(chain.tokens(self.outcome.hit) * self.scale)
+        return changed, max(0, again)
 
 
 def duration(seconds: float) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import attrgetter
 
 from ..plain import common_length
 from .calls import Call
@@ -12,7 +13,9 @@ from .differences import resemble
 
 _MOST_TOKENS = 16_000_000  # of remembered requests; the longest idle go first
 _TOKENS_A_BLOCK = 40  # its memory, in tokens of text
+_TOKENS_A_REQUEST = 2000  # likewise
 _RECENT = 8
+_MOST_ALIKE = 64  # equal requests among which one is sought that still awaits its continuation
 _SHARERS = 4  # of one landmark, newest first
 
 
@@ -28,7 +31,8 @@ class Sent:
     ready: float
     stored: int  #: The last block that it left in the cache, or -1.
     scale: float  #: Reported tokens over estimated ones.
-    parent: int | None
+    is_continued: bool = False
+    before: int | None = None  #: The number of the request whose reply it holds.
     landmarks: list[object] = field(default_factory=list)
     weight: int = 0
 
@@ -49,28 +53,33 @@ class Lineage:
 
     def parent(self, call: Call, name: str | None) -> Sent | None:
         keys = call.chain.keys
-        for end in (len(keys), call.reply_start or len(keys)):  # a retry, or a plain continuation
-            for sent in self._having(keys[end - 1]):
-                if sent.name == name:
-                    return sent
-        history = call.history
-        older = set(history[: (call.reply_start or len(keys)) - call.history_start])
-        landmarks = islice(filter(self._by_landmark.__contains__, reversed(history)), _RECENT)
-        candidates = {sent for landmark in (*landmarks, hash(tuple(history))) for sent in self._having(landmark)}
+        for end in (len(keys), call.reply_start):  # a retry, or a plain continuation
+            if end and (alike := self._alike(keys[end - 1], name)):
+                return alike[0]
+        history, asked = call.history, call.asked
+        candidates = {*self._alike(hash(tuple(asked)), name)}
+        if call.reply_start:
+            landmarks = islice(filter(self._by_landmark.__contains__, reversed(history)), _RECENT)
+            candidates.update(self.recent(), *map(self._having, (*landmarks, hash(tuple(history)))))
+        older = set(asked)
         ranked = (
             (rank, sent.number, sent)
-            for sent in candidates.union(self.recent())
-            if sent.name == name and (rank := _kinship(sent.call, call, history, older))
+            for sent in candidates
+            if sent.name == name and (rank := _kinship(sent, call, history, older))
         )
         return max(ranked, default=(None,))[-1]
 
     def add(self, sent: Sent, handles: list[str], parent: Sent | None) -> None:
         call, history = sent.call, sent.call.history
-        # A parent stays for one more turn, since this request may be a side call.
-        if parent and parent.parent and parent.parent in self._sent and history != parent.call.history:
-            self._forget(parent.parent)
+        if parent and call.branches_off(parent.call):
+            sent.before = parent.before
+        elif parent:
+            sent.before, parent.is_continued = parent.number, True
+            # A parent stays for one more turn, since this request may be a side call.
+            if parent.before and parent.before in self._sent:
+                self._forget(parent.before)
         sent.landmarks = [*{call.chain.keys[-1], hash(tuple(history)), *history[:1], *history[-4:], *handles}]
-        sent.weight = call.chain.tokens() + _TOKENS_A_BLOCK * len(call.chain.blocks)
+        sent.weight = call.chain.tokens() + _TOKENS_A_BLOCK * len(call.chain.blocks) + _TOKENS_A_REQUEST
         for landmark in sent.landmarks:
             self._by_landmark.setdefault(landmark, {})[sent.number] = sent
         self._sent[sent.number] = sent
@@ -78,6 +87,13 @@ class Lineage:
         while self._weight > _MOST_TOKENS and len(self._sent) > 1:
             self._forget(next(iter(self._sent)))
             self.has_forgotten = True
+
+    def _alike(self, landmark: object, name: str | None) -> list[Sent]:
+        """Many users open with the same words, so requests that nothing has continued come first."""
+        if landmark not in self._by_landmark:
+            return []
+        newest = islice(reversed(self._by_landmark[landmark].values()), _MOST_ALIKE)
+        return sorted((sent for sent in newest if sent.name == name), key=attrgetter("is_continued"))[:_SHARERS]
 
     def _having(self, landmark: object) -> list[Sent]:
         return list(islice(reversed(self._by_landmark.get(landmark, {}).values()), _SHARERS))
@@ -91,16 +107,16 @@ class Lineage:
                 del self._by_landmark[landmark]
 
 
-def _kinship(earlier: Call, call: Call, history: list[int], older: set[int]) -> tuple[int, bool, int] | None:
-    """How well `earlier` fits as the parent of `call`, or None if they are unrelated."""
-    before = earlier.history
+def _kinship(sent: Sent, call: Call, history: list[int], older: set[int]) -> tuple[int, ...] | None:
+    """How well `sent` fits as the parent of `call`, or None if they are unrelated."""
+    earlier, before, is_open = sent.call, sent.call.history, not sent.is_continued
     if call.reply_start is None:
         shared, whole = 0, before == history
         related = whole and resemble(_system_text(earlier), _system_text(call))
     else:
         shared, whole = len(older.intersection(before)), before == history[: len(before)]
-        related = whole or 0 < shared >= min(len(older), len(before)) / 2 or _opens(earlier, call)
-    return (shared, whole, common_length(earlier.chain.keys, call.chain.keys)) if related else None
+        related = whole or 0 < shared >= min(len(older), len(before)) / 2 or (is_open and _opens(earlier, call))
+    return (shared, whole, common_length(earlier.chain.keys, call.chain.keys), is_open) if related else None
 
 
 def _opens(earlier: Call, call: Call) -> bool:

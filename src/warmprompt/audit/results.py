@@ -86,6 +86,7 @@ class Audit:
     cost: Cost = field(default_factory=Cost)
     modelled: int = 0  #: Requests whose counts are the simulator's.
     forgotten: int = 0  #: Requests whose conversation may have been dropped from memory.
+    backwards: int = 0  #: Requests that were sent before the one above them.
     timed: bool = False
     what_if: WhatIf | None = None
 

@@ -11,6 +11,7 @@ from ..plain import common_length
 from .calls import Call
 from .differences import shared_ends
 
+FIRST_BYTE = 1.0  # seconds until a response begins, which no log records
 _MOST_ENTRIES = 50_000
 
 
@@ -25,6 +26,7 @@ class Server:
 
     ttl: str | None = None  #: A lifetime to put on every marker, where the model has it.
     cache: Cache = field(default_factory=Cache)
+    latest: float = 0.0  #: The time of the latest request so far.
 
     def serve(self, call: Call, earlier: Call | None, moment: Moment, scale: float) -> Outcome:
         chain, profile, marks = call.chain, call.profile, marks_of(call)
@@ -32,9 +34,19 @@ class Server:
             marks = dict.fromkeys(marks, self.ttl or "")
         if earlier and profile.cache == "prefix":
             self._branch(earlier, call, scale)
+        if self.latest > moment.now + FIRST_BYTE:
+            self._drop_future_entries(call, moment)
+        self.latest = max(self.latest, moment.now)
         self.cache.trim(_MOST_ENTRIES)
         automatic = bool(call.automatic) or profile.cache != "exact"
         return self.cache.serve(chain, marks, profile, moment.now, automatic=automatic, ready=moment.ready, scale=scale)
+
+    def _drop_future_entries(self, call: Call, moment: Moment) -> None:
+        """In a log that is written on completion, a request can stand after those that were sent later."""
+        entries = self.cache.entries
+        for key in entries.keys() & call.chain.keys:
+            if entries[key].ready > moment.ready + FIRST_BYTE:
+                del entries[key]
 
     def _branch(self, earlier: Call, call: Call, scale: float) -> None:
         old, new = earlier.chain, call.chain

@@ -57,6 +57,8 @@ def caveats(audit: Audit) -> Iterator[str]:
         yield f"The log has no cache counts for {counted(audit.modelled, 'request')}, so those are modelled."
     if not audit.timed:
         yield "The log has no times, so expiry and races cannot be seen."
+    if audit.backwards * 2 > len(audit.rows):
+        yield "The log seems to run newest first, which makes these findings unsound: sort it by time."
     if audit.what_if and audit.what_if.unreplayed:
         yield (
             f"The replay through warmprompt leaves {counted(audit.what_if.unreplayed, 'request')} as logged: "
