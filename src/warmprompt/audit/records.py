@@ -98,6 +98,8 @@ def _from_own_log(file: str, line: int, record: dict[str, Any]) -> Exchange:
         sections=sections,
     )
     _fill(exchange, record)
+    if exchange.usage is None and "usage" in record:  # only answered calls are logged
+        exchange.status = exchange.status or 200
     return exchange
 
 

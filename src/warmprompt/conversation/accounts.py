@@ -7,7 +7,7 @@ from typing import Any
 from ..cache.simulate import Cause
 from ..plain import Json
 from ..usage import Usage
-from ..wire.base import Reply, given
+from ..wire.base import Reply, field, given
 from .draft import Draft
 from .history import Copier
 from .journal import Line
@@ -75,6 +75,12 @@ def charge_sections(ledger: Ledger, draft: Draft, newest: Line | None) -> None:
             ledger.charge(name, (draft.predicted.total - (draft.predicted.read or 0)) // len(to_blame), write_price)
     for name in sorted(changed | {change.fact.section for change in telling.note}):
         ledger.count_change(name)
+
+
+def is_whole(response: Any) -> bool:
+    """Whether this is a complete response, and no chunk of a stream."""
+    said = [field(choice, "message") for choice in field(response, "choices") or ()]
+    return any(part is not None for part in (field(response, "content"), field(response, "output"), *said))
 
 
 def log_record(draft: Draft, options: Options, reply: Reply, response: Any) -> Json:

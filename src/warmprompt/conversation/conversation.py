@@ -19,7 +19,7 @@ from ..section import Section
 from ..usage import Usage
 from ..wire import wire_for
 from ..wire.base import Reply
-from .accounts import charge_sections, forecast_of, log_record, miss_of
+from .accounts import charge_sections, forecast_of, is_whole, log_record, miss_of
 from .draft import Draft, Drafter
 from .journal import Line, Step, remembered
 from .layout import Layout, layout_of
@@ -52,6 +52,7 @@ class _Call:
     memory: Memory  #: That it was committed to.
     follows_failure: bool  #: An attempt before it had no reply, so what that stored is unknown.
     reply: Reply | None = None  #: With the usage so far.
+    is_logged: bool = False
 
 
 class Conversation:
@@ -257,6 +258,8 @@ class Conversation:
 
     def _settle(self, call: _Call, reply: Reply, response: Any) -> None:
         if reply.usage is None:
+            if is_whole(response):  # else a later chunk may have the usage
+                self._write_log(call, reply, response)
             return
         draft, memory, earlier, usage = call.draft, self._memory, call.reply, reply.usage
         model = draft.reading.parts.model
@@ -274,8 +277,12 @@ class Conversation:
             Cache(memory.entries).calibrate(draft.chain, draft.outcome, usage, draft.reading.profile)
             scale = usage.total / max(1, draft.chain.tokens())
             memory.scale = scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else memory.scale
-        if self._log:
-            self._log(log_record(draft, self._options, reply, response))
+        self._write_log(call, reply, response)
+
+    def _write_log(self, call: _Call, reply: Reply, response: Any) -> None:
+        if self._log and not call.is_logged:
+            call.is_logged = True
+            self._log(log_record(call.draft, self._options, reply, response))
 
 
 def _pinned(step: Step) -> Step:
