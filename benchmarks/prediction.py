@@ -17,18 +17,20 @@ from warmprompt.audit.auditor import Auditor, audit_logs
 from warmprompt.audit.readers import Exchange, read_log
 
 TARGET = 0.97
+GROUPS = {(): "none", ("keys_sorted_by_recorder",): "key order"}
 NEAR = 128  # tokens: one step of an automatic cache
 
 
-def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, bool], Counter[str]]:
-    """Counts by provider, and by whether the sequence is flagged."""
+def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, str], Counter[str]]:
+    """Counts by provider, and by the sequence's flags: none, "key order" alone, or other."""
     index = folder / "index.jsonl"
     entries = map(json.loads, index.read_text().splitlines()) if index.exists() else ()
     flags = {entry["file"]: entry["flags"] for entry in entries}
-    counts: dict[tuple[str, bool], Counter[str]] = defaultdict(Counter)
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for path in sorted(folder.glob("*/*.jsonl")):
         name = path.relative_to(folder).as_posix()
-        audit, count = audit_logs([path], what_if=False), counts[path.parent.name, bool(flags.get(name))]
+        group = GROUPS.get(tuple(flags.get(name, ())), "other")
+        audit, count = audit_logs([path], what_if=False), counts[path.parent.name, group]
         count.update(requests=len(audit.rows), skipped=len(audit.skipped))
         exchanges = [item for item in read_log(path) if isinstance(item, Exchange)]
         count["violations"] += false_violations(exchanges)
@@ -64,15 +66,15 @@ def main(folder: str | None = None, *, show_errors: bool = False) -> bool:
         print("Give a folder of recorded sequences; nothing was measured.")
         return True
     counts = measure(Path(folder), show_errors=show_errors)
-    print(f"{'provider':12}{'flagged':9}{'follow-ups':>11}{'exact':>7}{'within 128 tokens or 5%':>25}")
-    for (provider, flagged), count in sorted(counts.items()):
-        print(
-            f"{provider:12}{'yes' if flagged else 'no':9}{count['follow_ups']:11}{count['exact']:7}{count['near']:25}"
-        )
+    print(f"{'provider':12}{'flags':10}{'follow-ups':>11}{'exact':>7}{'within 128 tokens or 5%':>25}")
+    for (provider, group), count in sorted(counts.items()):
+        print(f"{provider:12}{group:10}{count['follow_ups']:11}{count['exact']:7}{count['near']:25}")
     total = sum(counts.values(), Counter())
     print(f"{total['requests']} requests, {total['skipped']} unreadable, {total['violations']} false violations")
-    target = counts["anthropic", False] + counts["bedrock", False]
+    target = counts["anthropic", "none"] + counts["bedrock", "none"]
     print(f"Unflagged Anthropic and Bedrock: {target['exact']} of {target['follow_ups']} exact (target {TARGET:.0%})")
+    wider = target + counts["anthropic", "key order"] + counts["bedrock", "key order"]
+    print(f"With those whose only flag is the order of keys: {wider['exact']} of {wider['follow_ups']} exact")
     return target["exact"] >= TARGET * target["follow_ups"] > 0 and not total["violations"]
 
 

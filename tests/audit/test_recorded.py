@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.prediction import TARGET, measure
+from benchmarks.prediction import measure
 from warmprompt.audit.auditor import audit_logs
 from warmprompt.report.audit_page import audit_page
 
@@ -17,19 +17,20 @@ def test_no_accepted_request_is_called_a_violation(counts):
     assert [key for key, count in counts.items() if count["violations"] or count["skipped"]] == []
 
 
-@pytest.mark.xfail(strict=True, reason="14 of 15: Nova read 2,098 tokens of an unchanged entry of 2,492")
-def test_the_predicted_read_meets_its_target(counts):
-    both = counts["anthropic", False] + counts["bedrock", False]
-    assert both["exact"] >= TARGET * both["follow_ups"]
-
-
 @pytest.mark.parametrize(
-    ("provider", "flagged", "follow_ups", "exact"),
-    [("anthropic", False, 10, 10), ("bedrock", False, 5, 4), ("anthropic", True, 80, 71), ("bedrock", True, 13, 13)],
+    ("provider", "flags", "follow_ups", "exact"),
+    [
+        ("anthropic", "none", 10, 10),
+        ("bedrock", "none", 5, 4),
+        ("anthropic", "key order", 56, 56),
+        ("bedrock", "key order", 5, 5),
+        ("anthropic", "other", 24, 15),
+        ("bedrock", "other", 8, 8),
+    ],
 )
-def test_the_predicted_read_is_as_good_as_the_manual_says(counts, provider, flagged, follow_ups, exact):
-    assert counts[provider, flagged]["follow_ups"] == follow_ups
-    assert counts[provider, flagged]["exact"] >= exact
+def test_the_predicted_read_is_as_good_as_the_manual_says(counts, provider, flags, follow_ups, exact):
+    assert counts[provider, flags]["follow_ups"] == follow_ups
+    assert counts[provider, flags]["exact"] >= exact
 
 
 def test_logs_of_real_recorders_are_audited_whole(shared):
