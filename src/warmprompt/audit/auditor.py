@@ -140,6 +140,8 @@ class Auditor:
         row.predicted = predicted_usage(call.chain, outcome, call.profile, prior_scale)
         expected = row.predicted if scale == prior_scale else predicted_usage(call.chain, outcome, call.profile, scale)
         row.billed = usage if usage and usage.read is not None else expected
+        if row.predicted == usage:  # rows are kept to the end
+            row.predicted = row.billed
         if row.billed is measured:
             self._server.cache.calibrate(call.chain, outcome, row.billed, call.profile)
         price = partial(self._price, logged, call)
@@ -199,9 +201,12 @@ class Auditor:
 
     def _nearest(self, call: Call) -> Sent | None:
         """The recent request with which a new conversation has the most in common."""
-        return max(
-            self._lineage.recent(), key=lambda sent: common_length(sent.call.chain.keys, call.chain.keys), default=None
-        )
+        nearest, shared, keys = None, -1, call.chain.keys
+        for sent in self._lineage.recent():
+            theirs = sent.call.chain.keys
+            if nearest is None or (shared < min(len(keys), len(theirs)) and theirs[shared] == keys[shared]):
+                nearest, shared = sent, common_length(theirs, keys)
+        return nearest
 
     def _price(self, logged: Logged, call: Call, usage: Usage) -> Cost:
         variant = tuple(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import marshal
 import re
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -36,7 +37,7 @@ _HOSTED_ONLY = re.compile(r"claude|gpt-\d|gemini|^o\d")
 _ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _GENERATION_BYTES = 24 * 2**20
 _BLOCK_BYTES = 400  # of memory, beside its text
-_MOST_COUNTS = 200_000
+_MOST_COUNTS, _MOST_CHAINS = 100_000, 1000
 _MOST_TOKENS = 10**10
 
 
@@ -173,13 +174,16 @@ class CallReader:
         self._old: dict[int, Sequence[Block]] = {}
         self._size = 0
         self._counters: dict[str, TokenCounter] = {}
-        self._chains: dict[tuple[int, ...], Chain] = {}
+        self._chains: OrderedDict[tuple[int, ...], Chain] = OrderedDict()
+        self._latest: Chain | None = None
 
     def read(self, logged: Logged, held: Call | None = None) -> Call:
         """`held` is the request whose history the server puts first."""
         wire, parts = logged.wire, logged.parts
         settings = checked("The request", lambda: wire.settings(logged.body, parts.model))
-        declared = checked("A tool", lambda: self._blocks(logged, [parts.tools], _tool_blocks))[0]
+        declared = (
+            checked("A tool", lambda: self._blocks(logged, [parts.tools], _tool_blocks))[0] if parts.tools else ()
+        )
         system = checked("The system prompt", lambda: self._blocks(logged, [parts.system], _system_blocks))[0]
         messages = checked("A message", lambda: self._blocks(logged, parts.messages, type(wire).blocks))
         earlier = held.messages if held else []
@@ -214,13 +218,17 @@ class CallReader:
             found[index] = self._young[keys[index]] = blocks
             self._size += _size_of(blocks)
         if self._size > _GENERATION_BYTES:
-            self._old, self._young, self._size, self._chains = self._young, {}, 0, {}
+            self._old, self._young, self._size = self._young, {}, 0
+            self._chains.clear()
         return found
 
     def _chain(self, blocks: list[Block], history_start: int, family: str) -> Chain:
         counter = self._counters.get(family) or self._counters.setdefault(family, _RememberingCounter(family))
         opening = tuple(block.digest for block in blocks[history_start : history_start + 3])
-        chain = self._chains[opening] = Chain(blocks, counter, self._chains.get(opening))
+        chain = self._chains[opening] = Chain(blocks, counter, self._chains.pop(opening, None) or self._latest)
+        self._latest = chain
+        if len(self._chains) > _MOST_CHAINS:
+            self._chains.popitem(last=False)
         return chain
 
 

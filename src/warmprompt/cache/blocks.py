@@ -85,6 +85,8 @@ class Chain:
         """Tokens up to and including a block: by default the last, and none for -1."""
         position = len(self.blocks) - 1 if position is None else position
         ends = self._ends
+        if 0 <= position < len(ends):
+            return ends[position]
         for index in range(len(ends), position + 1):
             before = self.blocks[index - 1] if index else None
             ends.append((ends[-1] if ends else 0) + self.counter.block(self.blocks[index], before))
@@ -98,6 +100,8 @@ class Chain:
 
     def reaches(self, position: int, tokens: float) -> bool:
         """Whether the prefix through a block has that many tokens."""
+        if 0 <= position < len(self._ends):
+            return self._ends[position] >= tokens
         return any(self.tokens(index) >= tokens for index in range(position + 1))
 
     def own_markers(self) -> dict[int, str]:

@@ -152,7 +152,7 @@ def _probes(chain: Chain, marks: Mapping[int, str], profile: Profile, automatic:
     """The positions at which the provider looks for an entry, the longest prefix first."""
     if profile.cache != "breakpoints" and (automatic or profile.cache != "exact"):
         return range(len(chain.keys) - 1, -1, -1)
-    return sorted({at for mark in marks for at in _looking_back(chain, mark, profile)}, reverse=True)
+    return (at for mark in sorted(marks, reverse=True) for at in _looking_back(chain, mark, profile))
 
 
 def _looking_back(chain: Chain, mark: int, profile: Profile) -> Iterator[int]:

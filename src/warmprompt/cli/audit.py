@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from functools import partial
 from pathlib import Path
@@ -72,7 +73,12 @@ def _with_progress(logs: list[Path], what_if: bool) -> Audit:
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         size = sum(log.stat().st_size for log in logs if log.is_file())
         task = progress.add_task("Auditing", total=size or None)
-        return audit_logs(logs, what_if=what_if, progress=partial(progress.advance, task))
+        thresholds = gc.get_threshold()
+        gc.set_threshold(100_000)  # an audit keeps many objects and makes next to no cycles
+        try:
+            return audit_logs(logs, what_if=what_if, progress=partial(progress.advance, task))
+        finally:
+            gc.set_threshold(*thresholds)
 
 
 def _write(path: Path, page: str) -> None:
