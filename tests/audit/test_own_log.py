@@ -1,14 +1,14 @@
-"""Calls whose response has no usage, from the request log to the audit."""
+"""warmprompt's own request log, from the call to the audit."""
 
 import json
 
 import httpx2
 import openai
 import pytest
-from audit.audit_kit import RULES, audit
-from support import user
+from audit.audit_kit import RULES, audit, history
+from support import SONNET, user
 
-from warmprompt import Prompt, wrap
+from warmprompt import Prompt, Section, wrap
 
 CHUNK = {"id": "c", "object": "chat.completion.chunk", "choices": [{"index": 0, "delta": {"content": "Hi."}}]}
 COUNTS = {"prompt_tokens": 3000, "prompt_tokens_details": {"cached_tokens": 0}}
@@ -40,3 +40,15 @@ def test_a_recorded_call_is_logged_once(responses, logged):
     for response in responses:
         chat.record(response)
     assert [record["usage"] for record in records] == logged
+
+
+def test_a_rebuild_is_called_one():
+    records, todo = [], ["Read."]
+    section = Section("todo", lambda: todo[0], scope="turn", delivery="rewrite", reason="It must vanish.")
+    chat = Prompt([Section("rules", RULES, scope="global"), section]).start(api="anthropic", log=records.append)
+    for turn, todo[0] in enumerate(["Read.", "Write."]):
+        chat.prepare({"model": SONNET, "messages": history(turn)}, now=turn * 10)
+        chat.record({"content": []})
+    (finding,) = audit(records).findings
+    assert finding.title == "The system prompt changed: section todo"
+    assert 'delivery="rewrite"' in finding.fix

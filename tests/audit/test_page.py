@@ -167,3 +167,11 @@ def test_a_long_log_and_long_words_fit_the_window(tab, width):
     tab.show(audit(timed(short)), width)
     assert len(tab.each(".bar", "0")) == 150
     assert not tab.overflows()
+    assert tab.each("h2", "e.textContent")[0].endswith("as means of 3 requests")
+    assert len(tab.visible(".bar span")) == (6 if width == 375 else 17)
+
+
+def test_many_pauses_are_ticks_that_leave_the_bars_in_view(tab):
+    tab.show(audit(timed([request(history(0))] * 30, 600)))
+    assert tab.each(".paused", "getComputedStyle(e).borderLeftWidth") == ["0px"] * 29
+    assert set(tab.each(".paused", "getComputedStyle(e, '::after').borderLeftWidth")) == {"1px"}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..cache.simulate import Cause
-from .causes import UNMARKED_BRANCH
+from .causes import REBUILT, UNMARKED_BRANCH
 from .differences import Pattern
 from .results import Miss
 
@@ -75,6 +75,11 @@ _PATTERNS: dict[Pattern, tuple[str, str]] = {
     "dropped": ("Part of the history was dropped", _CAUSES["messages_changed"][1]),
     "shortened": ("An old tool result was shortened", _CAUSES["messages_changed"][1]),
 }
+_BY_DETAIL = {
+    UNMARKED_BRANCH: "Also put a marker on the last block that these requests have in common.",
+    REBUILT: "The head takes new values when the history is edited or compacted, when a section with "
+    'delivery="rewrite" changes, when notes pile up, and when the state is lost. Look for which it was.',
+}
 _ACROSS_CONVERSATIONS: dict[Cause, str] = {
     "no_breakpoint": "End a block where the text that conversations have in common ends, and put a marker on it.",
     "system_changed": "Put the text that conversations have in common first, in a block of its own, with a marker "
@@ -89,8 +94,7 @@ def advice(miss: Miss, *, across_conversations: bool) -> tuple[str, str]:
     if across_conversations:
         title = f"{title} between conversations"
         fix = fix if found and found.pattern else _ACROSS_CONVERSATIONS.get(miss.cause, fix)
-    elif miss.detail == UNMARKED_BRANCH:
-        fix = "Also put a marker on the last block that these requests have in common."
+    fix = _BY_DETAIL.get(miss.detail, fix)
     if found and found.place not in ("model", "system prompt", "tool list"):
         return f"{title}: {found.place.removeprefix('system prompt, ') if not found.pattern else found.place}", fix
     return f"{title}: system prompt" if found and found.pattern and found.place == "system prompt" else title, fix

@@ -16,7 +16,7 @@ from .lineage import Sent
 from .results import Miss
 from .serving import marks_of
 
-UNMARKED_BRANCH = "only the newest turn differs"
+UNMARKED_BRANCH, REBUILT = "only the newest turn differs", "warmprompt rebuilt the head"
 #: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
 _SHORTFALL = 0.8
 _ROUNDING = 128  # tokens: many caches store whole pages
@@ -88,7 +88,8 @@ class Case:
             in_newest_turn = at > (before.reply_start or before.history_start - 1)
             if in_newest_turn and (repeated < call.profile.step or self._was_leading_note(at)):
                 return None
-        return Miss(found.cause, changed, repeated, found)
+        is_rebuild = found.cause == "system_changed" and bool(call.sections)
+        return Miss(found.cause, changed, repeated, found, REBUILT * is_rebuild)
 
     def _was_leading_note(self, at: int) -> bool:
         """A `latest` note ahead of the user's words has them evaluated once more, by design."""

@@ -33,15 +33,15 @@ def audit_page(audit: Audit) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"text": printable, "number": "{:,}".format}
     template = environment.from_string(files(__package__).joinpath("audit.html").read_text(encoding="utf-8"))
-    bars = list(_bars(audit))
+    size = ceil(len(audit.rows) / _MOST_BARS)
+    bars = list(_bars(audit, size))
     top = _round_up(max(bar.read + bar.written + bar.uncached for bar in bars))
     logs = list(dict.fromkeys(row.file for row in audit.rows))
-    return template.render(audit=audit, bars=bars, top=top, logs=logs, words=words, most=_MOST_LISTED)
+    return template.render(audit=audit, bars=bars, size=size, top=top, logs=logs, words=words, most=_MOST_LISTED)
 
 
-def _bars(audit: Audit) -> Iterator[Bar]:
+def _bars(audit: Audit, size: int) -> Iterator[Bar]:
     ranks = {finding: rank for rank, finding in enumerate(audit.findings[:_MOST_LISTED], 1)}
-    size = ceil(len(audit.rows) / _MOST_BARS)
     for start in range(0, len(audit.rows), size):
         rows = audit.rows[start : start + size]
         counts = ((row.billed.read or 0, row.billed.written or 0, row.billed.uncached or 0) for row in rows)
