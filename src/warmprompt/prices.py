@@ -58,6 +58,7 @@ def _listed(model: str) -> Any:
     """The list's entry. A name's form tells its seller: `vendor/model` is a gateway's, `vendor.model` Bedrock's."""
     import genai_prices
 
+    model = model.partition("@")[0]  # Google Cloud's version
     bare = model.rpartition("/")[2]
     guesses: list[tuple[str, str | None]] = [(bare, None)]
     if _ON_BEDROCK.match(bare):

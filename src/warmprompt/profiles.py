@@ -40,6 +40,7 @@ class Profile:
     cache: CacheKind = "prefix"
     markers: bool = False  #: Whether warmprompt places cache markers.
     marks_tools: bool = False  #: Whether a tool definition can carry one.
+    marks_tool_use: bool = True  #: Whether a tool call or its result can.
     marks_inside_results: bool = True  #: On Chat Completions, a tool message's marker goes on its part, not on itself.
     max_markers: int = 4
     lookback: int = 20  #: Positions that a breakpoint probes, itself included.
@@ -52,9 +53,11 @@ class Profile:
     tokenizer: str = "default"  #: The family for the token estimator.
     system_notes: bool = False  #: The model honours a system message in mid-conversation.
     notes_first: bool = False  #: A note goes before the user's words, since a small model answers what it read last.
+    notes_after_results: bool = True  #: Text may follow a tool result before the model has answered it.
     binds_thinking: bool = False  #: A thinking block is refused under any prefix but its own.
     latest_up_to: int = 0  #: With `auto` delivery, a turn section of up to this many tokens travels as `latest`.
     holds_history: bool = True  #: The server keeps a Responses request unless `store` is false.
+    caches_instructions: bool = True  #: On Responses, `instructions` come before the input, not after it.
     allowed_tools: bool = False  #: Tools can be withdrawn, and on Responses added, without changing the prefix.
     inline_tools: bool = False  #: Opt-in: Anthropic's beta for tool changes in system messages.
     global_scope: bool = False  #: Opt-in: `scope: "global"` on zone 1, which is not a public feature.
@@ -89,47 +92,56 @@ _GPT_5_6: _Facts = _OPENAI | {
     "lifetimes": (THIRTY_MINUTES, TWELVE_HOURS),
     "window": 1_050_000,
 }
+_GPT_6_2: _Facts = _GPT_5_6 | {"caches_instructions": False}
 _GEMINI: _Facts = {"minimum": 4096, "window": _MILLION, "tokenizer": "gemini"}
 _DEEPSEEK: _Facts = {"cache": "units", "step": 128, "tokenizer": "deepseek"}
 _QWEN: _Facts = {"cache": "breakpoints", "markers": True, "minimum": 1024, "lifetimes": (FIVE_MINUTES,)}
+_NOVA: _Facts = _QWEN | {"marks_tool_use": False, "read_price": 0.25, "lifetimes": (Lifetime("5m", 300, 1.0, 360),)}
+_KIMI_K3: _Facts = {"window": _MILLION, "lifetimes": (Lifetime("5m", 300, 1.0),)}
 
 #: The first pattern found in a model's name wins. Names are in lower case, with dashes for dots.
 MODELS: tuple[tuple[str, _Facts], ...] = (
-    (r"(fable|mythos)-5-2\b", _BOUND | {"read_price": 0.025}),
-    (r"fable-5-1\b", _BOUND | {"read_price": 0.025}),
-    (r"mythos-5-1\b", _CLAUDE_5 | {"read_price": 0.025}),
+    (r"(fable|mythos)-5-[12]\b", _BOUND | {"read_price": 0.025}),
     (r"(opus|sonnet)-5-5\b", _BOUND | {"read_price": 0.05}),
     (r"haiku-5-5\b", _BOUND | {"system_notes": False}),  # may take a system message for tool output
     (r"(fable|mythos|opus)-5\b(?!-[1-9]\b)", _CLAUDE_5),
     (r"sonnet-5\b(?!-[1-9]\b)", _CLAUDE_4_7),  # accepts a system message and ignores it
     (r"opus-4-8\b", _CLAUDE_4_7 | {"system_notes": True}),
-    (r"opus-4-7\b", _CLAUDE_4_7 | {"minimum": 2048}),
+    (r"opus-4-7\b|mythos-preview", _CLAUDE_4_7 | {"minimum": 2048}),
     (r"opus-4-6\b", _CLAUDE | {"minimum": 4096, "window": _MILLION}),
     (r"sonnet-4-6\b", _CLAUDE | {"window": _MILLION}),
-    (r"(opus|haiku)-4-5\b|claude-4-5-(opus|haiku)", _CLAUDE | {"minimum": 4096}),
-    (r"sonnet-4-5\b|claude-4-5", _CLAUDE),
+    (r"(opus|haiku)-4-5\b", _CLAUDE | {"minimum": 4096}),
     (r"claude-3.*haiku", _CLAUDE | {"minimum": 2048}),
     (r"claude-[34]\b|(opus|sonnet)-4\b", _CLAUDE),
     (r"claude", _CLAUDE | {"binds_thinking": True, "tokenizer": "claude-new"}),
-    (r"gpt-6-(1-(sol|terra)|2-(sol|astra)|3-astra)", _GPT_5_6 | {"read_price": 0.05}),
+    (r"gpt-6-(2-(sol|astra)|3-astra)", _GPT_6_2 | {"read_price": 0.05}),
+    (r"gpt-(6-[2-9]|[7-9])\b", _GPT_6_2),
+    (r"gpt-6-1-(sol|terra)", _GPT_5_6 | {"read_price": 0.05}),
     (r"gpt-(5-[6-9]|6)\b", _GPT_5_6),
     (r"gpt-5-5\b", _OPENAI | {"minimum": 2048, "window": _MILLION}),
+    (r"gpt-5-4\b(?!-mini|-nano)", _OPENAI | {"window": 1_050_000}),
     (r"gpt-5\b", _OPENAI | {"window": 400_000}),
     (r"gpt-4-1\b", _OPENAI | {"read_price": 0.25, "window": _MILLION}),
     (r"gpt-4o", _OPENAI | {"read_price": 0.5}),
-    (r"(^|/)o[34]\b", _OPENAI | {"read_price": 0.25, "window": 200_000}),
+    (r"(^|/|ft-)(o1\b(?!-mini|-preview)|o3-mini)", _OPENAI | {"read_price": 0.5, "window": 200_000}),
+    (r"(^|/|ft-)o[34]\b", _OPENAI | {"read_price": 0.25, "window": 200_000}),
     (r"gemini-2", _GEMINI | {"minimum": 2048}),
-    (r"gemini-4.*argon", _GEMINI | {"read_price": 0.05}),
+    (r"gemini-4\b", _GEMINI | {"read_price": 0.05}),
     (r"gemini", _GEMINI),
-    (r"deepseek.*(v4|flash)", _DEEPSEEK | {"read_price": 0.03, "window": _MILLION}),
+    (r"deepseek.*flash", _DEEPSEEK | {"read_price": 0.02, "window": _MILLION}),
+    (r"deepseek.*v4", _DEEPSEEK | {"read_price": 0.033, "window": _MILLION}),
     (r"deepseek", _DEEPSEEK),
     (r"glm-5-[2-9]\b", {"read_price": 0.2, "window": _MILLION}),
     (r"glm", {"read_price": 0.2, "window": 200_000}),
-    (r"kimi-k[3-9]", {"window": _MILLION, "lifetimes": (Lifetime("5m", 300, 1.0),)}),
+    (r"kimi-k3-1\b", _KIMI_K3 | {"read_price": 0.05}),
+    (r"kimi-k[3-9]", _KIMI_K3),
     (r"kimi", {"window": 262_144}),
     (r"qwen[\d-]*(coder-)?(max|plus|flash)", _QWEN),
     (r"qwen", {"read_price": 0.2, "minimum": 1024}),
-    (r"amazon-nova", _QWEN),
+    (r"amazon-nova-(2|premier)", _NOVA | {"window": _MILLION}),
+    (r"amazon-nova-(pro|lite)", _NOVA | {"window": 300_000}),
+    (r"amazon-nova", _NOVA),
+    (r"(mi|mini|magi|dev|code)stral|[mp]ixtral", {"notes_after_results": False}),
 )
 
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
@@ -139,6 +151,10 @@ _SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "latest_up_to
 _GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
 #: LiteLLM and OpenRouter each fail on the other's place for a tool message's marker. Only the name tells them apart.
 _OPENROUTER_CLAUDE = re.compile(r"(^~?|openrouter/)anthropic/claude(?![^.]*\d-\d)")
+#: OpenRouter's dated names have the version before the family: claude-4.6-opus-20260205.
+_VERSION_FIRST = re.compile(r"(?<=claude-)([4-9](?:-\d)?)-(opus|sonnet|haiku|fable|mythos)")
+#: Bedrock refuses anything beside a tool result for these.
+_RESULTS_ALONE = re.compile(r"meta-llama|palmyra")
 _CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
 
 
@@ -149,10 +165,11 @@ def profile_for(model: str, api: str, route: str = "direct", overrides: Mapping[
 
 @lru_cache(maxsize=256)
 def _listed(model: str, api: str, route: str) -> Profile:
-    name = re.sub(r"[._:@ ]", "-", model)
+    name = _VERSION_FIRST.sub(r"\2-\1", re.sub(r"[._:@ ]", "-", model))
     facts = next((facts for pattern, facts in MODELS if re.search(pattern, name)), _UNKNOWN.get(api, {}))
     if route == "self-hosted":
-        return Profile(**_SELF_HOSTED, **{key: facts[key] for key in ("tokenizer", "window") if key in facts})
+        kept = facts.keys() & {"tokenizer", "window", "notes_after_results"}
+        return Profile(**_SELF_HOSTED, **{key: facts[key] for key in kept})
     family = facts.get("tokenizer", "")
     is_claude, is_openai = family.startswith("claude"), family == "openai"
     if route == "gateway" or (api.startswith("openai") and is_claude) or (is_openai and not api.startswith("openai")):
@@ -160,9 +177,13 @@ def _listed(model: str, api: str, route: str) -> Profile:
         if facts.get("markers") and is_openai:
             facts |= {"markers": False}
         elif facts.get("markers") and not is_claude and api != "anthropic":
-            facts = {"minimum": facts["minimum"]}
+            facts = {"minimum": facts["minimum"], "read_price": 0.2}  # the implicit cache's price
     if api == "bedrock":
-        facts = facts | {"collapses_runs": False, "system_notes": False}
+        facts = (
+            facts | {"system_notes": False} | ({"notes_after_results": False} if _RESULTS_ALONE.search(name) else {})
+        )
+    if api == "bedrock" or "anthropic.claude" in model:  # Messages and gateways reach Bedrock too
+        facts = facts | {"collapses_runs": False}
         if _CLAUDE_BEFORE_4_5.search(name):
             facts |= {"lifetimes": (FIVE_MINUTES,)}
     if api == "openai-chat" and facts.get("cache") == "exact":

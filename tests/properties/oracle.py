@@ -18,6 +18,7 @@ def check_markers(view, model, route):
     assert len(ttls) <= 4, "too many markers"
     assert all(_SECONDS[first] >= _SECONDS[second] for first, second in pairwise(ttls)), "lifetimes out of order"
     assert not any(mark.on.kind == "thinking" for mark in view.marks), "a marker on thinking"
+    assert model.marks_results or not any(mark.on.kind in ("call", "result") for mark in view.marks), "on tool use"
     assert route != "gateway" or not any(mark.on.kind == "tool" for mark in view.marks), "a marker on tools"
 
 
@@ -27,7 +28,8 @@ def check_reach(before, now, model):
     last, lookback = before.marks[-1].at, 20 if model.markers == "claude" else 1
     if now.items[: last + 1] == before.items[: last + 1]:
         assert any(0 <= mark.at - last < lookback for mark in now.marks), "the previous tail is out of reach"
-    assert not any(item.kind == "result" for item in now.items[now.marks[-1].at + 1 :]), "the last marker lags"
+    if model.marks_results:
+        assert not any(item.kind == "result" for item in now.items[now.marks[-1].at + 1 :]), "the last marker lags"
 
 
 def check_order(view, model, api):

@@ -20,6 +20,7 @@ class Model(NamedTuple):
     system: bool = False  # honours a system message in mid-conversation
     binds: bool = False  # refuses thinking under another prefix
     whole: bool = False  # its cache matches only whole stored requests
+    marks_results: bool = True  # takes a marker on a tool call or result
 
 
 class Target(NamedTuple):
@@ -61,7 +62,7 @@ TARGETS = {
         (
             OPUS._replace(name="us.anthropic.claude-opus-5-5-v1:0"),
             SONNET._replace(name="us.anthropic.claude-sonnet-4-6"),
-            Model("us.amazon.nova-pro-v1:0", "claude"),
+            Model("us.amazon.nova-pro-v1:0", "claude", marks_results=False),
             Model("novel-1", binds=True),
         ),
     ),

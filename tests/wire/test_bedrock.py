@@ -158,3 +158,32 @@ def test_declared_tools_go_and_return_in_system_messages_if_opted_in(send):
         assert (prepared["toolConfig"], chat.forecast().cause) == (first["toolConfig"], None)
     assert "toolRemoval" not in str(call(7, "abc"))
     assert chat.forecast().cause == "tools_changed"
+
+
+def test_nova_gets_no_point_after_a_call_or_a_result(send):
+    chat, model = start("bedrock"), "us.amazon.nova-pro-v1:0"
+    send(chat, request([TEXT], model=model))
+    prepared = send(chat, request([TEXT], [CALL], [RESULT], model=model))
+    assert [message["content"] for message in prepared["messages"]] == [[TEXT, POINT], [CALL], [RESULT]]
+    assert chat.forecast().cause is None
+
+
+@pytest.mark.parametrize(
+    "model", ["us.meta.llama4-scout-17b-instruct-v1:0", "us.mistral.pixtral-large-2502-v1:0", "writer.palmyra-x5-v1:0"]
+)
+@pytest.mark.parametrize("comes_from", [None, "us.anthropic.claude-sonnet-4-6"])
+def test_a_result_stays_alone_where_it_must_and_the_head_has_the_news(send, model, comes_from):
+    chat, turns = start("bedrock"), ([TEXT], [CALL], [RESULT])
+    send(chat, request([TEXT], model=comes_from or model))
+    send(chat, request(*turns, model=comes_from or model), "second value")
+    prepared = send(chat, request(*turns, [TEXT], [TEXT], model=model), "third value")
+    assert prepared["messages"][2]["content"] == [RESULT]
+    assert "third value" in str(prepared["system"] if comes_from else prepared["messages"][-1])
+    assert ("second value" in str(prepared["system"])) == (not comes_from)
+
+
+def test_a_thinking_budget_under_its_other_name_forbids_a_ping():
+    with pytest.raises(RequestError, match="cannot be pre-warmed"):
+        start("bedrock").prewarm(
+            request([TEXT], additionalModelRequestFields={"reasoning_config": {"type": "enabled"}})
+        )

@@ -87,3 +87,12 @@ def test_a_tool_messages_marker_goes_where_its_gateway_takes_it(model, profile, 
         -1
     ]
     assert (count_key(last, "cache_control"), count_key(last["content"], "cache_control")) == (1, inside)
+
+
+@pytest.mark.parametrize("route", ["gateway", "self-hosted"])
+def test_mistral_gets_no_user_message_after_a_tool_message(route):
+    chat, model = start("openai-chat", route=route), "mistralai/Devstral-Small-2-24B-Instruct-2512"
+    prepare(chat, request(USER, model=model))
+    body = request(USER, {"role": "assistant", "tool_calls": CALLS}, *RESULTS, model=model)
+    head, *messages = prepare(chat, body, "second value")["messages"]
+    assert ("second value" in head["content"], messages) == (True, body["messages"])

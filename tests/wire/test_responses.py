@@ -8,7 +8,7 @@ from openai.types.responses.response_create_params import (
 from openai.types.responses.response_input_param import AdditionalTools, FunctionCallOutput, Message
 from wire.wire_kit import IDENTITY, assert_fits, count_key, prepare, start
 
-from warmprompt import RequestError
+from warmprompt import Prompt, RequestError, Section
 
 MARK = "prompt_cache_breakpoint"
 USER = {"role": "user", "content": "Add it up."}
@@ -134,3 +134,32 @@ def test_tools_come_as_an_item_and_go_by_an_allow_list():
 def test_a_malformed_request_is_named(body, complaint):
     with pytest.raises(RequestError, match=complaint):
         prepare(start("openai-responses"), body)
+
+
+def test_a_model_that_reads_instructions_last_gets_its_head_as_a_message():
+    body = request(USER, model="openai/gpt-6.2-sol", instructions="Be brief.")
+    prepared = prepare(start("openai-responses", route="gateway"), body)
+    assert "instructions" not in prepared
+    assert "Be brief." in str(prepared["input"][0])
+    assert_valid(prepared)
+
+
+@pytest.mark.parametrize(("model", "warned"), [("gpt-6.2-sol", True), ("gpt-6.1-sol", False)])
+def test_a_head_that_a_continuation_cannot_cache_is_reported(model, warned):
+    chat = start("openai-responses")
+    prepare(chat, {"model": model, "input": "hi", "conversation": "c"})
+    assert any(event.kind == "uncached" for event in chat.layout().events) == warned
+
+
+def test_markers_that_inherit_twelve_hours_are_priced_so():
+    chat = start("openai-responses")
+    prepare(chat, request(USER, prompt_cache_options={"mode": "explicit", "ttl": "12h"}))
+    assert chat.forecast().base_tokens == chat.forecast().written * 2.5
+
+
+@pytest.mark.parametrize(("mode", "markers"), [("explicit", 4), ("implicit", 3)])
+def test_the_implicit_breakpoint_takes_one_of_the_four_writes(mode, markers):
+    sections = [Section(scope, f"{scope} {IDENTITY}", scope=scope) for scope in ("global", "project", "turn")]
+    chat = Prompt(sections).start(api="openai-responses")
+    prepared = chat.prepare(request(USER, prompt_cache_options={"mode": mode}))
+    assert (count_key(prepared, MARK), MARK in prepared["input"][0]["content"][0]) == (markers, True)

@@ -36,17 +36,33 @@ def plan(
     return _in_legal_order(marks, theirs, profile) if limited else dict(sorted(marks.items()))
 
 
+def marker_place(chain: Chain, position: int | None, profile: Profile) -> int | None:
+    """The last block up to `position` on which this model takes a marker."""
+    at = None if position is None else chain.markable_up_to(position)
+    while at is not None and not profile.marks_tool_use and chain.blocks[at].kind in ("call", "result"):
+        at = chain.markable_up_to(at - 1)
+    return at
+
+
+def on_thread(marks: Mapping[int, str], messages_start: int, profile: Profile, *, continues: bool) -> dict[int, str]:
+    """A thread counts the head's markers again on each continuation, so the head leaves one slot, for the last."""
+    in_head = [at for at in marks if at < messages_start]
+    in_messages = [at for at in marks if at >= messages_start]
+    kept = in_messages[-1:] if continues else [*in_head[::-1][: profile.max_markers - 1], *in_messages]
+    return {at: ttl for at, ttl in marks.items() if at in kept}
+
+
 def _wishes(
     chain: Chain, landmarks: Landmarks, theirs: Mapping[int, str], head_ttl: str, tail_ttl: str, profile: Profile
 ) -> Iterator[tuple[int, str]]:
     """Our breakpoints, the most valuable first."""
 
     def worthwhile(position: int | None) -> Iterator[int]:
-        at = None if position is None else chain.markable_up_to(position)
+        at = marker_place(chain, position, profile)
         if at is not None and chain.reaches(at, profile.minimum * _ESTIMATE_MARGIN):
             yield at
 
-    tail = None if landmarks.tail is None else chain.markable_up_to(landmarks.tail)
+    tail = marker_place(chain, landmarks.tail, profile)
     if tail is not None:
         yield tail, tail_ttl
         # Blocks are counted one by one, the stricter of the ways in which platforms count.

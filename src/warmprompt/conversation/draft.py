@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from ..cache.blocks import Chain, TokenCounter
 from ..cache.lifetimes import choose_lifetimes, ping_delays
-from ..cache.plan import Landmarks, plan
+from ..cache.plan import Landmarks, marker_place, on_thread, plan
 from ..cache.rules import marker_violations
 from ..cache.simulate import Cache, Cause, Outcome, predicted_usage
 from ..errors import RequestError
@@ -32,6 +32,10 @@ from .toolset import ToolPlan, described_change, plan_tools
 _MOST_ENTRIES = 32
 _LATEST_WITHIN = 64  # blocks of the end
 _CHANGES: tuple[Cause, ...] = ("model_changed", "tools_changed", "settings_changed", "system_changed")
+_UNCACHED_HEAD = (
+    "This continuation has the head in `instructions`, which this model bills in full on every call. "
+    "Send the whole history once, without `conversation` or `previous_response_id`, and continue from that response."
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,9 @@ class Drafter:
         landmarks = self._landmarks(body, chain, cache, head_only)
 
         has_paused = self.memory.has_paused or telling.expired
-        head_life, tail_life = choose_lifetimes(self.options.ttl, profile, has_paused=has_paused)
+        ttl = (profile.markers and reading.parts.inherited_ttl) or self.options.ttl
+        # A thread's head keeps its markers, and a longer lifetime may not follow them.
+        head_life, tail_life = choose_lifetimes(ttl, profile, has_paused=has_paused and not reading.parts.head_is_fixed)
         if self.options.ttl not in ("auto", tail_life.name):
             instead = f"{tail_life.name} is used" if profile.markers else "its cache is automatic"
             self.events.append(Event("ttl", f"This model cannot be given ttl={self.options.ttl!r}; {instead}."))
@@ -101,7 +107,11 @@ class Drafter:
         if profile.markers:
             asked = profile.lifetime(reading.parts.automatic) if self.options.ttl == "auto" else tail_life
             marks = plan(chain, landmarks, callers, head_life.name, max(tail_life, asked, key=_seconds).name, profile)
+            if reading.parts.held and profile.cache == "breakpoints":
+                marks = on_thread(marks, body.messages_start, profile, continues=self.continues)
         prepared = body.request(reading, self._edits(chain, own, marks))
+        if self.wire.leaves_head_uncached(prepared, profile):
+            self.events.append(Event("uncached", _UNCACHED_HEAD))
         if tools.allowed is not None:
             prepared = self.wire.restricted(prepared, [json.loads(text) for text in tools.allowed])
 
@@ -226,7 +236,7 @@ class Drafter:
         What this request itself would store is passed over, so that its retry has the same markers.
         """
         blocks = chain.blocks
-        back = range(chain.markable_up_to(tail) or 0, start, -1)
+        back = range(marker_place(chain, tail, self.profile) or 0, start, -1)
         reply = next((at for at in back if blocks[at].role == "assistant" != blocks[at - 1].role), start)
         reply_end = next((at for at in back if blocks[at].role == "assistant"), start - 1)
         # A paused turn was sent again, so an answered request can end inside the reply.
@@ -234,8 +244,11 @@ class Drafter:
         unanswered = next((at for at in ends if at > reply_end), -1)
         paused = (at for at in ends if at <= reply_end)
         # An entry may be forgotten here and alive there: the last request then ended before the last reply.
-        answered = next(paused, None) or next(cache.stored(chain, range(reply - 1, start - 1, -1)), reply - 1)
-        return tuple(at for at in (unanswered, answered) if at >= start)
+        before_reply = next(cache.stored(chain, range(reply - 1, start - 1, -1)), reply - 1)
+        found = [unanswered, next(paused, None) or before_reply]
+        if not self.profile.marks_tool_use:  # an unanswered request's marker, too, can have stepped back into the reply
+            found.append(before_reply)
+        return tuple(at for at in found if at >= start)
 
     def _head_marks(self, landmarks: Landmarks) -> dict[int, str]:
         """The caller's markers on tools and on its system prompt, at the places that stand for theirs."""

@@ -6,6 +6,6 @@ from typing import Literal, NamedTuple
 
 
 class Event(NamedTuple):
-    kind: Literal["error", "drift", "budget", "delayed", "rebuild", "thinking", "violation", "tools", "ttl"]
+    kind: Literal["error", "drift", "budget", "delayed", "rebuild", "thinking", "violation", "tools", "ttl", "uncached"]
     message: str
     section: str | None = None

@@ -73,6 +73,8 @@ def read(
         parts = replace(parts, held=False)
     if parts.continues and profile.cache == "exact":  # the markers that the server holds cannot be sent again
         profile = replace(profile, markers=False)
+    if parts.keeps_implicit and profile.cache == "exact":  # which takes one of the writes
+        profile = replace(profile, max_markers=profile.max_markers - 1)
     orders = dict(memory.key_orders)
     history = scratch.history.read(wire, parts.messages, Copier(wire, orders))
     spelled = (text for line in memory.lines for text in line.tools)
@@ -82,6 +84,7 @@ def read(
             "This request was prepared already. Keep your own history, and pass that to prepare() each time."
         )
     anchor, can_say = checked("The last reply", lambda: _place_for_reply(wire, history))
+    can_say &= profile.notes_after_results or not follows_result(history.turns, anchor)
     return Reading(
         request,
         wire,
@@ -106,6 +109,10 @@ def note_target(turns: Sequence[Turn], count: int, wire: Wire) -> int | None:
     if index >= 0 and turns[index].role == "user":
         return index
     return count - 1 if index < count - 1 and wire.user_may_follow_system else None
+
+
+def follows_result(turns: Sequence[Turn], count: int) -> bool:
+    return any(block.kind == "result" for turn in turns[count - 1 : count] for block in turn.blocks)
 
 
 def _system(wire: Wire, parts: Parts) -> tuple[list[tuple[str, str | None]], list[Json]]:

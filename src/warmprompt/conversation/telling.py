@@ -16,7 +16,7 @@ from .history import Turn
 from .journal import Line, Match, Step, continuation, matches
 from .notes import Change, applied, changes
 from .order import USER_TURN
-from .reading import Reading
+from .reading import Reading, follows_result
 from .recipe import Recipe
 from .values import Evaluation, Known
 
@@ -140,7 +140,7 @@ class Teller:
     def _by_delivery(self, facts: Sequence[Fact], told: Mapping[str, Fact]) -> tuple[list[Fact], tuple[Change, ...]]:
         """The facts that stay in the prompt, and those that are sent on this request only."""
         profile = self.reading.profile
-        harmless = not (profile.binds_thinking or self.reading.parts.held)
+        harmless = profile.notes_after_results and not (profile.binds_thinking or self.reading.parts.held)
         harmless &= profile.cache != "units" and (profile.markers or profile.cache != "exact")
 
         def is_latest(fact: Fact) -> bool:
@@ -163,6 +163,10 @@ class Teller:
         for fact in telling.current.facts:
             if not fact.trusted and telling.match and telling.match.told.get(fact.name, fact).trusted:
                 return f"section {fact.section!r} is no longer trusted"
+        if not self.reading.profile.notes_after_results:
+            noted = [step.count for step in telling.steps if step.note] + [self.reading.anchor] * bool(telling.note)
+            if any(follows_result(self.reading.history.turns, count) for count in noted):
+                return "this model takes no note after a tool result"
         if not telling.note:
             return None
         for change in telling.note:

@@ -148,6 +148,13 @@ class Anthropic(Wire):
         # A thinking budget forbids a tiny max_tokens, and a changed one loses the cache.
         if field(prepared, "thinking", "type") == "enabled" or prepared.get("thread"):
             return None
+        # A compaction request forbids a limit of zero, and a token is tied to the one request that redeems it.
+        if (
+            prepared.get("compaction")
+            or prepared.get("fallback_credit_token")
+            or field(prepared, "resumption", "token")
+        ):
+            return None
         must_answer = field(prepared, "tool_choice", "type") in ("any", "tool")
         must_answer |= bool(field(prepared, "output_config", "format") or prepared.get("output_format"))
         return without(prepared, "stream") | {"max_tokens": int(must_answer)}
@@ -203,6 +210,8 @@ def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
     ttl = ttl or next(filter(None, map(ttl_of, _inner(part))), None)
     if _KINDS.get(kind) == "media" and field(part, "source", "type") not in ("text", "content"):
         return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
+    if kind == "compaction" and part.get("content", "") is None:  # it failed, and the server passes over it
+        return Block(role, "other", text, index, True, ttl)
     return Block(role, _KINDS.get(kind, "other"), text, index, lasting and kind not in _UNMARKABLE, ttl)
 
 

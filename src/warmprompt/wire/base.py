@@ -9,9 +9,10 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, ClassVar
 
-from ..cache.blocks import Block, Role
+from ..cache.blocks import Block, Kind, Role
 from ..errors import RequestError
 from ..plain import Json, compact
 from ..profiles import THIRTY_MINUTES, TWELVE_HOURS, Profile
@@ -33,6 +34,8 @@ class Parts:
     continues: str | None = None  #: The id of the response, or the conversation, that the server will put first.
     open_ended: bool = False  #: `continues` names a conversation, which may still be empty.
     head_is_fixed: bool = False  #: The server has the system prompt and tools, and refuses to be sent them again.
+    inherited_ttl: str | None = None  #: Of a marker that names none, where that is not the model's default.
+    keeps_implicit: bool = False  #: The caller has OpenAI place its own breakpoint beside the markers.
 
     def automatic_under(self, profile: Profile) -> str | None:
         """OpenAI's implicit breakpoint, known by its lifetime, is not placed by other models behind the same API."""
@@ -86,7 +89,7 @@ class Wire(ABC):
     def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
         """The model, and the options that stand before the tools, the system prompt and the messages."""
         first, second, third = (settings_block({key: request.get(key) for key in keys}) for keys in self.settings_keys)
-        return Block("settings", "model", model), first, second, third
+        return _settings("model", model), first, second, third
 
     def plain_text(self, part: Json) -> str | None:
         """A part's text, if that and a marker are all that it holds."""
@@ -164,6 +167,10 @@ class Wire(ABC):
         """Whether the head travels among the messages, so that a server which keeps them keeps it too."""
         return False
 
+    def leaves_head_uncached(self, prepared: Json, profile: Profile) -> bool:
+        """Whether the head had to go where this model never caches it."""
+        return False
+
     @abstractmethod
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
@@ -212,13 +219,21 @@ def given(value: object) -> bool:
 
 
 def settings_block(options: Mapping[str, Any]) -> Block:
-    return Block("settings", "settings", compact({key: value for key, value in options.items() if given(value)}))
+    chosen = {key: value for key, value in options.items() if given(value)}
+    return _settings("settings", compact(chosen) if chosen else "{}")
+
+
+@lru_cache(maxsize=256)
+def _settings(kind: Kind, text: str) -> Block:
+    return Block("settings", kind, text)
 
 
 def field(value: Any, *path: str) -> Any:
     """A nested field of a dict or of an SDK's object, or None."""
     for name in path:
-        value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+        if value is None:
+            break
+        value = value.get(name) if type(value) is dict or isinstance(value, Mapping) else getattr(value, name, None)
     return value
 
 
@@ -245,6 +260,8 @@ def model_of(request: Mapping[str, Any], key: str = "model") -> str:
 
 def listed(request: Mapping[str, Any], key: str, *, required: bool = False) -> list[Any]:
     value = request.get(key)
+    if type(value) is list:  # spares the slow checks against abstract classes
+        return list(value)
     if not given(value):
         if required:
             raise RequestError(f"The request has no {key!r}. Is it meant for another api?")

@@ -20,6 +20,7 @@ from .base import Parts, Reply, ToolChange, Wire, count, field, listed, model_of
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _MEDIA = ("image", "document", "video", "audio")
 _POINT = "cachePoint"
+_THINKING = ("thinking", "reasoning_config", "reasoningConfig")  # Claude takes the first two, Nova the last
 _UNMARKABLE = {"guardContent", "toolAddition", "toolRemoval"}
 _TOOL_CHANGES_BETA = "mid-conversation-tool-changes-2026-07-01"
 
@@ -38,7 +39,7 @@ class Bedrock(Wire):
 
     def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
         extra = request.get("additionalModelRequestFields")
-        options = {key: field(extra, key) for key in ("thinking", "output_config", "reasoningConfig")}
+        options = {key: field(extra, key) for key in (*_THINKING, "output_config")}
         options |= {
             "toolChoice": field(request, "toolConfig", "toolChoice"),
             "outputConfig": request.get("outputConfig"),
@@ -136,7 +137,7 @@ class Bedrock(Wire):
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
         # A thinking budget forbids a tiny limit, and a changed one loses the cache.
-        if field(prepared, "additionalModelRequestFields", "thinking", "type") == "enabled":
+        if any(field(prepared, "additionalModelRequestFields", key, "type") == "enabled" for key in _THINKING):
             return None
         return prepared | {"inferenceConfig": {**(prepared.get("inferenceConfig") or {}), "maxTokens": 1}}
 

@@ -58,7 +58,8 @@ class Chat(Wire):
         system = [part for message in first for part in self._system_parts(message)]
         implicit = "30m" if field(request, "prompt_cache_options", "mode") != "explicit" else None
         automatic = top_level_ttl(request) or implicit
-        return Parts(model_of(request), listed(request, "tools"), system, messages[len(first) :], automatic)
+        model, tools = model_of(request), listed(request, "tools")
+        return Parts(model, tools, system, messages[len(first) :], automatic, keeps_implicit=keeps_implicit(request))
 
     def _system_parts(self, message: Any) -> list[Json]:
         parts = self.parts(dict(message))
@@ -211,6 +212,10 @@ def choice_mode(prepared: Json) -> str | None:
     """The mode for an allow-list. None where `none`, a named tool or the caller's own list is narrower already."""
     mode = prepared.get("tool_choice") or "auto"
     return mode if mode in ("auto", "required") else None
+
+
+def keeps_implicit(request: Mapping[str, Any]) -> bool:
+    return field(request, "prompt_cache_options", "mode") == "implicit" or given(request.get("prompt_cache_retention"))
 
 
 def in_explicit_mode(prepared: Json) -> Json:

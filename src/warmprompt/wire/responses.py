@@ -25,7 +25,7 @@ from .base import (
     model_of,
     without,
 )
-from .chat import choice_mode, in_explicit_mode, marker, marker_ttl, opening
+from .chat import choice_mode, in_explicit_mode, keeps_implicit, marker, marker_ttl, opening
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _MEDIA = ("input_image", "input_file", "input_audio", "input_video", "computer_screenshot")
@@ -60,9 +60,17 @@ class Responses(Wire):
         system += [part for item in first for part in self.parts(dict(item))]
         options = request.get("prompt_cache_options")
         automatic = None if field(options, "mode") == "explicit" else field(options, "ttl") or "30m"
-        tools = listed(request, "tools")
         return Parts(
-            model_of(request), tools, system, items[len(first) :], automatic, held, continues, bool(conversation)
+            model_of(request),
+            listed(request, "tools"),
+            system,
+            items[len(first) :],
+            automatic,
+            held,
+            continues,
+            open_ended=bool(conversation),
+            inherited_ttl="12h" if field(options, "ttl") == "12h" else None,
+            keeps_implicit=keeps_implicit(request),
         )
 
     def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
@@ -133,6 +141,9 @@ class Responses(Wire):
 
     def holds_head(self, parts: Parts, profile: Profile) -> bool:
         return _needs_message(parts.system, profile) and not parts.continues
+
+    def leaves_head_uncached(self, prepared: Json, profile: Profile) -> bool:
+        return "instructions" in prepared and not profile.caches_instructions
 
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
@@ -205,8 +216,8 @@ def _signature(item: Any) -> str:
 
 
 def _needs_message(system: Sequence[Json], profile: Profile) -> bool:
-    """`instructions` is bare text, with no place for a marker."""
-    return profile.markers or any(set(part) != {"type", "text"} for part in system)
+    """`instructions` is bare text, with no place for a marker, and newer models read it after the input."""
+    return profile.markers or not profile.caches_instructions or any(set(part) != {"type", "text"} for part in system)
 
 
 def _marked(parts: list[Json], marks: Mapping[int, str | None]) -> list[Json]:
