@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "warmprompt"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    {"errors", "plain", "prices", "profiles", "section", "tokens", "usage", "wording"},
+    {"errors", "plain", "prices", "profiles", "section", "sync", "tokens", "usage", "wording"},
     {"cache"},
     {"wire"},
     {"conversation"},

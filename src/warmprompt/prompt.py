@@ -7,18 +7,19 @@ from typing import Any
 
 from .cache.blocks import TokenCounter
 from .conversation.budget import Budget
-from .conversation.conversation import Conversation, logger
-from .conversation.events import Event
+from .conversation.conversation import Conversation
+from .conversation.events import Event, logger
 from .conversation.options import Options
 from .conversation.order import arrange
 from .conversation.recipe import Recipe, checked_sections
 from .conversation.split import BOUNDARY
 from .conversation.state import load
-from .conversation.values import Evaluation, SharedValues, run_now
+from .conversation.values import Evaluation, SharedValues
 from .errors import PromptError
 from .plain import Json
 from .profiles import Api, Profile, Route, overrides_of
 from .section import Precedence, Section
+from .sync import run_now
 from .wording import Wording
 
 DEFAULT_BUDGET = 0.25

@@ -22,6 +22,7 @@ Watch: TypeAlias = Callable[[], object] | Callable[[Any], object]
 ZONES: dict[Scope, int] = {"global": 1, "project": 2, "conversation": 3, "turn": 3}
 #: The name under which the request's own system prompt is kept.
 CALLERS_SYSTEM = "system"
+DEFAULT_PRIORITY = 50
 _NAME = re.compile(r"\w[\w .\-/]{0,99}")
 
 
@@ -48,7 +49,7 @@ class Section:
     content: Content | ContentFunction = field(repr=False)
     _: KW_ONLY
     scope: Scope | None = None
-    priority: int = 50
+    priority: int = DEFAULT_PRIORITY
     watch: Watch | None = field(default=None, repr=False)
     after: str | Sequence[str] = ()
     delivery: Delivery = "auto"

@@ -11,7 +11,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ..cache.simulate import predicted_usage
+from ..cache.simulate import measured_scale, predicted_usage
 from ..conversation.history import checked
 from ..errors import LogError, PromptError, RequestError
 from ..plain import common_length
@@ -28,7 +28,6 @@ from .results import Audit, Cost, Finding, Miss, Row
 from .serving import FIRST_BYTE, Moment, Server, marks_of
 from .violations import Thinking, drops_stale_thinking, violations
 
-_PLAUSIBLE_SCALE = (0.25, 4.0)
 _MOST_EXAMPLES = 5
 _MOST_REFUSED = 1000
 _NOTHING = Usage(0, 0, 0)
@@ -135,7 +134,7 @@ class Auditor:
         earlier, prior_scale = other.call if other else None, parent.scale if parent else 1.0
         # With server-side tools, usage is the sum over several passes, and tells no length.
         measured = None if _ran_server_tools(exchange) else usage
-        scale = _scale(call, measured) or prior_scale
+        scale = measured_scale(call.chain, measured) or prior_scale
         outcome = self._server.serve(call, earlier, moment, _scale_for_minimum(call, usage, scale))
         row.predicted = predicted_usage(call.chain, outcome, call.profile, prior_scale)
         expected = row.predicted if scale == prior_scale else predicted_usage(call.chain, outcome, call.profile, scale)
@@ -242,11 +241,6 @@ def _loss(miss: Miss | None, billed: Usage, price: Callable[[Usage], Cost]) -> _
 def _ran_server_tools(exchange: Exchange) -> bool:
     usage = exchange.usage or {}
     return isinstance(used := usage.get("server_tool_use"), dict) and any(used.values())
-
-
-def _scale(call: Call, usage: Usage | None) -> float | None:
-    scale = usage.total / max(1, call.chain.tokens()) if usage else 0
-    return scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else None
 
 
 def _scale_for_minimum(call: Call, usage: Usage | None, scale: float) -> float:

@@ -7,7 +7,7 @@ from itertools import compress
 from math import ceil
 from operator import sub
 
-from ..cache.simulate import Cause, Outcome
+from ..cache.simulate import SHORTFALL, Cause, Outcome
 from ..plain import common_length
 from ..usage import Usage
 from .calls import Call
@@ -17,9 +17,8 @@ from .results import Miss
 from .serving import marks_of
 
 UNMARKED_BRANCH, REBUILT = "only the newest turn differs", "warmprompt rebuilt the head"
-#: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
-_SHORTFALL = 0.8
 _ROUNDING = 128  # tokens: many caches store whole pages
+_MOSTLY_KEPT = 0.8  # of a block; with less in common, two conversations have different prompts
 _ESTIMATE_ERROR = 1.15
 _WORTH_A_MARKER = 1024  # tokens
 _IDLE_SECONDS = 300  # after which an automatic cache may have dropped an entry
@@ -58,7 +57,7 @@ class Case:
         else:
             found = difference(before, call, at)
             is_variant = found.cause == "system_changed" and bool(found.lead or found.trail)
-            if not (is_variant or found.pattern in _ACCIDENTS) or found.kept < _SHORTFALL:
+            if not (is_variant or found.pattern in _ACCIDENTS) or found.kept < _MOSTLY_KEPT:
                 return None
             miss = Miss(found.cause, *self._changed_and_repeated(at, call.history_start, found.kept), found)
         return self._confirmed(miss) if miss.billed_again >= max(_WORTH_A_MARKER, call.profile.minimum) else None
@@ -136,7 +135,7 @@ class Case:
             return miss
         read, expected = self.usage.read, self.predicted.read or 0
         margin = 1 if self.outcome.hit_tokens else _ESTIMATE_ERROR
-        if read > max(expected * margin, expected + miss.billed_again * _SHORTFALL - self.call.profile.step):
+        if read > max(expected * margin, expected + miss.billed_again * SHORTFALL - self.call.profile.step):
             return None
         return replace(miss, billed_again=min(miss.billed_again, self.usage.total - read))
 
@@ -146,7 +145,7 @@ class Case:
             return None
         # Server-side tools inflate the usage from which the entry's length was taken.
         profile, expected = self.call.profile, min(self.predicted.read or 0, self.usage.total)
-        if self.usage.read >= expected * _SHORTFALL - _ROUNDING:
+        if self.usage.read >= expected * SHORTFALL - _ROUNDING:
             return None
         cause: Cause = "provider"
         if self.pause is not None:

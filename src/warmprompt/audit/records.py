@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from ..conversation.accounts import LOG_VERSION
+from ..conversation.log_record import LOG_VERSION
 from ..errors import LogError
 from .decoding import BadRecord, parse_json
 from .responses import from_base64, inflate, usage_and_id

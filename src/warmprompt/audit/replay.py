@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import cast
 
 from ..cache.simulate import predicted_usage
 from ..conversation.conversation import Conversation
+from ..conversation.events import logger
 from ..errors import RequestError
 from ..profiles import Api, Route
 from ..prompt import Prompt
@@ -66,7 +66,7 @@ class Replay:
         if key not in self._chats:
             self._chats[key] = _Replayed(self._prompt.start(api=cast(Api, logged.api), route=cast(Route, logged.route)))
         self._chats.move_to_end(key)
-        replayed, logger = self._chats[key], logging.getLogger("warmprompt")
+        replayed = self._chats[key]
         was_disabled, logger.disabled = logger.disabled, True  # its warnings concern requests that are never sent
         try:
             body = replayed.chat.prepare(logged.body, now=sent.now)

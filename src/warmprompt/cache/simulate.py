@@ -24,6 +24,10 @@ Cause = Literal[
     "provider",
 ]
 
+#: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
+SHORTFALL = 0.8
+_PLAUSIBLE_SCALE = (0.25, 4.0)
+
 
 class Entry(NamedTuple):
     """One stored prefix."""
@@ -142,6 +146,12 @@ def predicted_usage(chain: Chain, outcome: Outcome, profile: Profile, scale: flo
         if profile.lifetime(ttl) != profile.lifetimes[0]:
             written_long = written
     return Usage(read, written, total - read - written, written_long)
+
+
+def measured_scale(chain: Chain, usage: Usage | None) -> float | None:
+    """Reported tokens over estimated ones, or None if the usage cannot be of this request alone."""
+    scale = usage.total / max(1, chain.tokens()) if usage else 0
+    return scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else None
 
 
 def _bills_writes(profile: Profile) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ..conversation.conversation import Conversation
+from ..conversation.events import logger
 from ..conversation.options import Options
 from ..conversation.reading import AlreadyPreparedError
 from ..conversation.recipe import Recipe
@@ -16,7 +17,7 @@ from ..profiles import Api
 from ..wire import wire_for
 from ..wire.base import field
 from .fallback import plain_request
-from .slot import Slot, logger
+from .slot import Slot
 from .stores import MemoryStore, RedisStore
 
 

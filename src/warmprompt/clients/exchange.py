@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ..conversation.events import logger
 from ..plain import Json
 from ..wire.base import field, given, without
 from .binding import Binding, Call
 from .keepalive import keep_warm
 from .replies import tap
-from .slot import logger
 
 #: The API of each path, and whether a call to it is a turn of the conversation.
 ENDPOINTS = {

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from ..conversation.values import run_now
+from ..sync import run_now
 from ..wire.base import given
 from .binding import Binding
 from .exchange import Exchange

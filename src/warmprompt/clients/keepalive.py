@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 from ..conversation.conversation import Ping
-from ..conversation.values import run_now
+from ..conversation.events import logger
 from ..plain import Json
 from ..prices import dollars
+from ..sync import run_now
 from ..usage import Usage
 from .binding import Call
-from .slot import logger
 
 Send = Callable[[Json], Awaitable[Any]]
 #: Of the interval. A ping that is later, as after the machine slept, would write the cache and not read it.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import json
-import logging
 import os
 from dataclasses import dataclass
 
+from ..conversation.events import logger
 from ..plain import Json
 
 
@@ -30,7 +30,7 @@ class RequestLog:
             with open(self.path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(line.encode())
         except OSError as error:  # the call itself has succeeded, and its reply must not be lost
-            logging.getLogger("warmprompt").warning("A call was not logged: %s", error)
+            logger.warning("A call was not logged: %s", error)
 
 
 def _as_text(value: object) -> str:

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import Any
 
 from ..audit.responses import usage_and_id
-from ..conversation.values import run_now
 from ..plain import Json
+from ..sync import run_now
 from ..wire.base import field
 
 #: Most events are bits of text, and are not worth parsing.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-import logging
 import threading
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from ..conversation.conversation import Conversation
+from ..conversation.events import logger
 from ..conversation.memory import Memory
 from ..conversation.state import load
 from ..errors import StateError
@@ -16,7 +16,6 @@ from ..plain import Json
 from .encoding import Encoder
 
 ENTRY_VERSION = 1
-logger = logging.getLogger("warmprompt")
 #: Touched paths, and invalidated sections with their counts, in order. No history shows them, so no race may drop one.
 Signals: TypeAlias = dict[str | tuple[str, int], None]
 

@@ -15,8 +15,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..conversation.conversation import Conversation
+from ..conversation.events import logger
 from ..errors import PromptError
-from .slot import Slot, logger
+from .slot import Slot
 
 WEEK = 7 * 24 * 3600
 

@@ -11,11 +11,11 @@ from typing import Any, Generic, TypeVar
 
 from ..conversation.conversation import Conversation
 from ..conversation.options import Options
-from ..conversation.values import run_now
 from ..errors import PromptError
 from ..plain import Json
 from ..profiles import Api, Profile, Route, overrides_of
 from ..prompt import Prompt
+from ..sync import run_now
 from .binding import Binding
 from .hooks import binding_of, hooked
 from .log import RequestLog

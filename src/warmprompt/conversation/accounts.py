@@ -1,25 +1,12 @@
-"""A request in figures: its forecast, its sections' cost, the cause of a miss, and its record in a log."""
+"""A request in figures: its forecast, its sections' cost and the cause of a miss."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..cache.simulate import Cause
-from ..plain import Json
+from ..cache.simulate import SHORTFALL, Cause
 from ..usage import Usage
-from ..wire.base import Reply, field, given
 from .draft import Draft
-from .history import Copier
 from .journal import Line
 from .ledger import Forecast, Ledger
-from .options import Options
-
-LOG_VERSION = 1
-#: Arguments of the SDKs and of LiteLLM that are no part of the request's body, and may hold secrets.
-_NOT_LOGGED = ("header", "api_key", "api_base", "base_url", "extra_query", "timeout", "authorization", "http_options")
-_OPENING = 80  # characters by which the audit finds a section
-#: A read this far below the forecast is a miss; less is taken for rounding or a wrong estimate.
-_SHORTFALL = 0.8
 
 _EXPLANATIONS: dict[Cause, str] = {
     "model_changed": "The model changed, and each model has its own cache.",
@@ -49,10 +36,10 @@ def miss_of(draft: Draft, usage: Usage) -> Cause | None:
     if usage.read is None:
         return draft.cause
     expected = draft.predicted.read or 0
-    if usage.read < expected * _SHORTFALL - draft.reading.profile.step:
+    if usage.read < expected * SHORTFALL - draft.reading.profile.step:
         return "provider"
     # Lifetimes are soft, and another conversation may have stored the same prefix.
-    return None if usage.read > expected + (draft.predicted.total - expected) * _SHORTFALL else draft.cause
+    return None if usage.read > expected + (draft.predicted.total - expected) * SHORTFALL else draft.cause
 
 
 def charge_sections(ledger: Ledger, draft: Draft, newest: Line | None) -> None:
@@ -75,35 +62,3 @@ def charge_sections(ledger: Ledger, draft: Draft, newest: Line | None) -> None:
             ledger.charge(name, (draft.predicted.total - (draft.predicted.read or 0)) // len(to_blame), write_price)
     for name in sorted(changed | {change.fact.section for change in telling.note}):
         ledger.count_change(name)
-
-
-def is_whole(response: Any) -> bool:
-    """Whether this is a complete response, and no chunk of a stream."""
-    said = [field(choice, "message") for choice in field(response, "choices") or ()]
-    return any(part is not None for part in (field(response, "content"), field(response, "output"), *said))
-
-
-def log_record(draft: Draft, options: Options, reply: Reply, response: Any) -> Json:
-    wire, head = draft.reading.wire, draft.telling.head
-    sent = {**draft.prepared, **(draft.prepared.get("extra_body") or {}), "extra_body": None}
-    return {
-        "warmprompt_log": LOG_VERSION,
-        "time": draft.now,
-        "api": options.api,
-        "route": options.route,
-        "request": _without_secrets(Copier(wire).copy({key: value for key, value in sent.items() if given(value)})),
-        "usage": Copier(wire).copy(wire.raw_usage(response)),
-        "response_id": reply.id,
-        "sections": {fact.name: fact.shown(head.wording)[:_OPENING] for fact in head.facts},
-    }
-
-
-def _without_secrets(request: Json) -> Json:
-    kept = {key: value for key, value in request.items() if not any(word in key.lower() for word in _NOT_LOGGED)}
-    if isinstance(kept.get("config"), dict):
-        kept["config"] = _without_secrets(kept["config"])
-    if isinstance(kept.get("mcp_servers"), list):
-        kept["mcp_servers"] = [_without_secrets(server) for server in kept["mcp_servers"]]
-    if isinstance(kept.get("tools"), list):
-        kept["tools"] = [_without_secrets(tool) if tool.get("type") == "mcp" else tool for tool in kept["tools"]]
-    return kept

@@ -12,31 +12,32 @@ from os import PathLike, fspath
 from typing import Any, NamedTuple, TypeVar, cast, overload
 
 from ..cache.blocks import TokenCounter
-from ..cache.simulate import Cache
+from ..cache.simulate import Cache, measured_scale
 from ..errors import PromptError, RequestError
 from ..plain import Json
 from ..section import Section
+from ..sync import run_now
 from ..usage import Usage
 from ..wire import wire_for
 from ..wire.base import Reply
-from .accounts import charge_sections, forecast_of, is_whole, log_record, miss_of
+from .accounts import charge_sections, forecast_of, miss_of
 from .draft import Draft, Drafter
+from .events import logger
 from .journal import Line, Step, remembered
 from .layout import Layout, layout_of
 from .ledger import Forecast, Ledger, Totals
+from .log_record import is_whole, log_record
 from .memory import Memory, Scratch
 from .options import Options
 from .reading import read
 from .recipe import Recipe
 from .state import dump, load
 from .telling import Teller
-from .values import Evaluation, run_now
+from .values import Evaluation
 
 Request = TypeVar("Request", bound=Mapping[str, Any])
-logger = logging.getLogger("warmprompt")
 _SAME: Any = object()
 _MOST_IN_FLIGHT = 8
-_PLAUSIBLE_SCALE = (0.25, 4.0)
 
 
 class Ping(NamedTuple):
@@ -275,8 +276,7 @@ class Conversation:
             memory.ledger.misses[cause] += 1
         if not draft.reading.parts.continues:
             Cache(memory.entries).calibrate(draft.chain, draft.outcome, usage, draft.reading.profile)
-            scale = usage.total / max(1, draft.chain.tokens())
-            memory.scale = scale if _PLAUSIBLE_SCALE[0] <= scale <= _PLAUSIBLE_SCALE[1] else memory.scale
+            memory.scale = measured_scale(draft.chain, usage) or memory.scale
         self._write_log(call, reply, response)
 
     def _write_log(self, call: _Call, reply: Reply, response: Any) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from typing import Literal, NamedTuple
+
+logger = logging.getLogger("warmprompt")
 
 
 class Event(NamedTuple):

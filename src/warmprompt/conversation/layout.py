@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from itertools import combinations
 from typing import Literal
 
 from ..section import CALLERS_SYSTEM, FileSection, FileStatus, Precedence, Problem, Section
 from .draft import Draft
 from .events import Event
-from .facts import Fact
+from .lint import misspelt_names, volatile_text
 from .notes import Change
 from .order import USER_TURN, Placed
 from .recipe import Recipe
-
-_FENCED = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)", re.MULTILINE | re.DOTALL)
-_CLOCK = re.compile(
-    r"\b(current (date and )?time|time is|time now|it is now|now|timestamp|generated|updated|当前时间)\W"
-    r"[^\n`]{0,30}?(?<!\d)\d{1,2}:\d\d(?!\d)",
-    re.IGNORECASE,
-)
-_DONE, _OPEN = (re.compile(rf"^ *([-*+] |\d+\. )?\[{mark}\] ", re.MULTILINE) for mark in ("[xX]", " "))
 
 
 @dataclass(frozen=True)
@@ -77,8 +67,8 @@ def layout_of(draft: Draft, recipe: Recipe, touched: Sequence[str]) -> Layout:
     by_count = len(declared) / len(present) if present else 1.0
     by_tokens = sum(section.share for section in declared) if present else 1.0
     files, problems = _load_report(draft, recipe, touched)
-    problems += _volatile_text(draft.telling.current.facts)
-    problems += _misspelt_names(recipe)
+    problems += volatile_text(draft.telling.current.facts)
+    problems += misspelt_names(recipe)
     if min(by_count, by_tokens) < 0.5:
         message = (
             f"Only {by_count:.0%} of sections and {by_tokens:.0%} of tokens declare a scope; the rest is not shared."
@@ -186,25 +176,3 @@ def _load_report(draft: Draft, recipe: Recipe, touched: Sequence[str]) -> tuple[
             if file.path not in files or files[file.path].status in ("waiting", "skipped"):
                 files[file.path] = file
     return list(files.values()), list(problems)
-
-
-def _misspelt_names(recipe: Recipe) -> Iterator[Problem]:
-    """`after=` may name a section that this prompt goes without, so only a near miss is reported."""
-    for section in recipe.sections:
-        for name in sorted(set(section.after) - recipe.by_name.keys()):
-            for meant in get_close_matches(name, recipe.by_name.keys() - {section.name, *section.after}, 1, 0.8):
-                yield Problem(
-                    f"{section.name} is after {name!r}, which is no section; is it {meant!r}?", severity="warning"
-                )
-
-
-def _volatile_text(facts: Sequence[Fact]) -> Iterator[Problem]:
-    """Text in a shared zone that will not stay the same. A date alone, or a checklist to follow, is not such text."""
-    for fact in facts:
-        prose = _FENCED.sub("", fact.text) if fact.zone < 3 else ""
-        clock = _CLOCK.search(prose)
-        found = [f"a clock time ({clock[0]!r})"] if clock else []
-        found += ["a list of done and open items"] if _DONE.search(prose) and _OPEN.search(prose) else []
-        for what in found:
-            message = f"{fact.name} is in shared zone {fact.zone} but holds {what}; move that to a turn section."
-            yield Problem(message, severity="warning")

@@ -9,14 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..errors import PromptError
-from ..section import CALLERS_SYSTEM, Precedence, Section
+from ..section import CALLERS_SYSTEM, DEFAULT_PRIORITY, Precedence, Section
 from .facts import Fact
 from .order import Placed, arrange
 
 if TYPE_CHECKING:
     from .values import Known, SharedValues
-
-_CALLERS_PRIORITY = 50
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Recipe:
         """Every text that is present now, in order. The caller's own system prompt has the default priority."""
         waiting, facts = list(callers), []
         for placed in self.placed:
-            while waiting and (waiting[0].zone, _CALLERS_PRIORITY) < (placed.zone, placed.section.priority):
+            while waiting and (waiting[0].zone, DEFAULT_PRIORITY) < (placed.zone, placed.section.priority):
                 facts.append(waiting.pop(0))
             facts += self._facts_of(placed, values[placed.section.name])
         return facts + waiting

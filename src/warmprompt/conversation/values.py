@@ -6,19 +6,15 @@ import inspect
 import threading
 import warnings
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
-from functools import partial
-from types import CellType, CodeType, FunctionType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..errors import PromptError
 from ..plain import digest
 from ..section import Content, FileSection, Section, argument_count, is_content
 from .events import Event
+from .fingerprint import code_of
 from .recipe import Recipe
-
-T = TypeVar("T")
-_HELPERS_DEEP = 3
 
 
 class Known(NamedTuple):
@@ -44,7 +40,7 @@ class SharedValues:
     def functions(self, section: Section) -> _Functions:
         if section not in self._functions:
             content, watch = (argument_count(f) if callable(f) else 0 for f in (section.content, section.watch))
-            self._functions[section] = _Functions(content, watch, digest(_code_of(section.content)))
+            self._functions[section] = _Functions(content, watch, digest(code_of(section.content)))
         return self._functions[section]
 
     def reads_context(self, section: Section) -> bool:
@@ -173,41 +169,7 @@ class Evaluation:
                 warnings.warn(event.message, stacklevel=5)
 
 
-def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that never waits, so that `prepare` and `aprepare` are one piece of code."""
-    try:
-        coroutine.send(None)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    raise AssertionError("a synchronous evaluation waited")
-
-
 def _checked(content: Any) -> Content:
     if not is_content(content):
         raise TypeError(f"a section returns text or None, not {type(content).__name__}")
     return dict(content) if isinstance(content, Mapping) else content
-
-
-def _code_of(function: object, depth: int = _HELPERS_DEEP) -> str:
-    """A function's code, the texts that it names and its module's helpers, so that changed code loses its snapshot."""
-    if isinstance(function, partial):
-        return _code_of(function.func, depth) + _texts([*function.args, *function.keywords.values()])
-    code = getattr(function, "__code__", None)
-    if not isinstance(code, CodeType):
-        return type(function).__qualname__
-    module = getattr(function, "__globals__", {})
-    cells = [cell.cell_contents for cell in getattr(function, "__closure__", None) or () if _is_filled(cell)]
-    named = [*map(module.get, code.co_names), *cells, *(getattr(function, "__defaults__", None) or ())]
-    helpers = [each for each in named if depth and isinstance(each, FunctionType) and each.__globals__ is module]
-    numbers = [repr(each) for each in code.co_consts if isinstance(each, int | float)]
-    texts = _texts([*code.co_names, *code.co_consts, *numbers, *named])
-    return code.co_code.hex() + texts + "".join(_code_of(helper, depth - 1) for helper in helpers)
-
-
-def _is_filled(cell: CellType) -> bool:
-    return not repr(cell).endswith(": empty>")
-
-
-def _texts(values: Sequence[object]) -> str:
-    return "\0".join(value for value in values if isinstance(value, str))

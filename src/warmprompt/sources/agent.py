@@ -10,7 +10,7 @@ from .. import sections
 from ..errors import PromptError
 from ..profiles import profile_for
 from ..prompt import Prompt
-from ..section import Precedence, Section
+from ..section import DEFAULT_PRIORITY, Precedence, Section
 from .disk import Disk, StrPath, UnreadableError, project_folder, several
 from .instructions import Convention
 from .skills import DEFAULT_WINDOW
@@ -115,7 +115,7 @@ def coding_agent(
             chosen.append(Section(name, text, scope="global", priority=0, required=True))
         elif name not in precedence.displaced:
             after = [section.name for section in chosen if section.trusted]
-            priority = APPEND_PRIORITY if name == "append" else 50
+            priority = APPEND_PRIORITY if name == "append" else DEFAULT_PRIORITY
             chosen.append(Section(name, text, scope="conversation", priority=priority, after=after, required=True))
     return Prompt(chosen, budget=budget, precedence=precedence)
 
