@@ -45,7 +45,7 @@ __all__ = [
     "wrap",
 ]
 
-#: These need third-party packages, so they load on first use.
+#: These are slow to import, and most need third-party packages, so they load on first use.
 _LAZY = {
     "coding_agent": ".sources.agent",
     "sub_agent": ".sources.agent",

@@ -61,10 +61,12 @@ class Prompt:
 
     @property
     def sections(self) -> tuple[Section, ...]:
+        """The sections, in the order in which they are sent."""
         return self._recipe.sections
 
     @property
     def precedence(self) -> Precedence | None:
+        """Which source of a `coding_agent` prompt won, and what it displaced."""
         return self._recipe.precedence
 
     def with_sections(self, *sections: Section) -> Prompt:

@@ -32,7 +32,8 @@ class Section:
 
     Args:
         name: Unique in its prompt. The model sees it in notes.
-        content: Text, or a plain or async function of no argument or of the conversation's context.
+        content: Text, a dict of named parts or None; or a plain or async function that returns one of these, and
+            takes no argument or the conversation's context.
         scope: Who shares the text: `global`, `project`, `conversation` or `turn`. Without one, text counts as
             `conversation` and a function as `turn`.
         priority: A smaller number comes first in its zone and is cut last.
@@ -90,6 +91,7 @@ class Section:
 
     @property
     def effective_scope(self) -> Scope:
+        """The declared scope, or the one that follows from the content."""
         return self.scope or ("turn" if callable(self.content) else "conversation")
 
 
@@ -105,7 +107,7 @@ class FileStatus:
 
 @dataclass(frozen=True)
 class Problem:
-    """Something to mend. An error fails `warmprompt show --check`; a warning does not."""
+    """Something to mend. An error fails `warmprompt show --check`; a warning fails only `--strict`."""
 
     message: str
     path: str | None = None

@@ -19,6 +19,7 @@ class Usage:
 
     @property
     def total(self) -> int:
+        """All input tokens that are known."""
         return (self.read or 0) + (self.written or 0) + (self.uncached or 0)
 
     def __add__(self, other: Usage) -> Usage:

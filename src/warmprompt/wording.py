@@ -1,4 +1,4 @@
-"""Every sentence that warmprompt itself says to a model, and the envelopes around users' text."""
+"""The sentences that explain notes and cuts to a model, and the envelopes around users' text."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Wording:
-    """Templates with `{name}` and `{text}`. `{trust}` becomes `untrusted` for text without the system's authority."""
+    """What a model is told around sections, in notes and about cuts.
+
+    The envelopes are templates with `{name}` and `{text}`, and `omitted` has `{names}`. `{trust}` becomes `untrusted`
+    for text without the system's authority.
+    """
 
     preamble: str = (
         "Parts of this prompt can change during the conversation. The application then adds a <prompt-update> tag "

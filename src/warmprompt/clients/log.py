@@ -13,10 +13,10 @@ from ..plain import Json
 
 @dataclass(frozen=True)
 class RequestLog:
-    """Appends calls to a file that only its owner can read. It holds whole prompts, but no headers or keys.
+    """Appends calls to a file. It holds whole prompts, but no headers or keys.
 
     Args:
-        path: The file. Processes can share it.
+        path: The file. On POSIX, processes can share it, and a new one can be read only by its owner.
         conversation: A name for the audit to group these calls by.
     """
 

@@ -33,6 +33,7 @@ class MemoryStore:
         self._size, self._lock, self._slots = size, threading.Lock(), OrderedDict[Hashable, Slot]()
 
     def slot(self, name: str, within: Hashable = None) -> Slot:
+        """What this process holds of a conversation, which may be nothing yet."""
         key = within, name
         with self._lock:
             if key not in self._slots:
@@ -43,12 +44,14 @@ class MemoryStore:
             return self._slots[key]
 
     async def pull(self, slot: Slot, start: Callable[[str], Conversation], *, can_wait: bool) -> bool:
+        """A slot here is always up to date."""
         return True
 
     async def push(self, slot: Slot, *, can_wait: bool) -> None:
-        pass
+        """A slot here needs no saving."""
 
     async def delete(self, name: str, *, can_wait: bool) -> None:
+        """Forget a conversation."""
         self.slot(name).clear()
 
 
@@ -82,6 +85,7 @@ class RedisStore:
         self._origin = getattr(client, "connection_pool", None) or client, prefix
 
     def slot(self, name: str) -> Slot:
+        """This process's copy of a conversation, which may be stale."""
         return _LIVE.slot(name, self._origin)
 
     async def pull(self, slot: Slot, start: Callable[[str], Conversation], *, can_wait: bool) -> bool:
@@ -98,6 +102,7 @@ class RedisStore:
         return True
 
     async def push(self, slot: Slot, *, can_wait: bool) -> None:
+        """Save a slot. A failure is logged, not raised."""
         try:
             while True:
                 with slot.lock:
@@ -110,6 +115,7 @@ class RedisStore:
             logger.warning("The state of conversation %r was not saved, which may cost a miss: %r", slot.name, error)
 
     async def delete(self, name: str, *, can_wait: bool) -> None:
+        """Forget a conversation, here and in Redis."""
         self.slot(name).clear()
         await self._run(can_wait, self._client.delete, name)
 

@@ -174,7 +174,12 @@ class Conversation:
             return dump(self._options, self._memory)
 
     def fork(self, *, context: Any = _SAME, sections: Iterable[Section] = ()) -> Conversation:
-        """A conversation that shares this one's prefix byte for byte. Its extra `sections` follow that as a note."""
+        """A conversation that shares this one's prefix byte for byte.
+
+        Args:
+            context: What its sections' functions are called with; by default this conversation's.
+            sections: More sections, which follow the shared prefix as a note.
+        """
         recipe = self._recipe.with_sections(sections)
         with self._lock:
             memory = self._memory

@@ -23,7 +23,7 @@ from .toolset import Toolset
 
 
 class AlreadyPreparedError(RequestError):
-    pass
+    """The request is one that `prepare` returned. A wrapped client sends it as it is."""
 
 
 @dataclass(frozen=True)

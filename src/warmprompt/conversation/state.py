@@ -1,7 +1,7 @@
 """A conversation's memory as JSON data.
 
 Version 1 is `{"warmprompt_state": 1, "checksum": ..., "data": {...}}`. The data holds only lists, text and whole
-numbers below its top level, so that no JSON store can reorder or round it. Texts, facts, heads and steps are each
+numbers below its top level, so that no JSON store can reorder or round it. Texts, styles, heads and steps are each
 written once in a table and then named by their index, and a line names the earlier line that it begins like.
 """
 

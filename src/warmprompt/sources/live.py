@@ -31,7 +31,7 @@ def critical_reminder(source: object = None) -> Section:
 
 
 def permission_mode(source: object = None) -> Section:
-    """A key of `PERMISSION_MODES`, or your own words."""
+    """`default`, `acceptEdits`, `plan`, `dontAsk`, `bypassPermissions`, or your own words."""
     return _live("permission_mode", source, _mode, required=True)
 
 
