@@ -8,10 +8,17 @@ With logs, only their cost under each layout is modelled.
 import subprocess
 import sys
 
-logs = sys.argv[1:]
-missed = []
-for name in ["costs"] if logs else ["costs", "speed", "wrap", "audit", "instructions", "tokens"]:
+from .arguments import parser_for
+
+
+def run(name: str, *arguments: str) -> int:
     print(f"\n== {name}", flush=True)
-    if subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *logs]).returncode:
-        missed.append(name)
+    return subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments]).returncode
+
+
+parser = parser_for(__doc__)
+parser.add_argument("logs", nargs="*", metavar="LOG")
+if logs := parser.parse_args().logs:
+    sys.exit(run("costs", *logs))
+missed = [name for name in ("costs", "speed", "wrap", "audit", "instructions", "tokens") if run(name)]
 sys.exit(f"\nMissed a target: {', '.join(missed)}" if missed else 0)

@@ -2,10 +2,10 @@
 
     python -m benchmarks.audit [--megabytes 1000] [--peer PATH_TO_PROMPTCACHELINT]
 
-Logs are written to a temporary folder. Each run is a process of its own, measured by its CPU time and peak memory.
+Logs are written to a temporary folder. Each run is a process of its own, measured by its CPU time and peak memory,
+which needs a POSIX system.
 """
 
-import argparse
 import json
 import os
 import random
@@ -17,6 +17,7 @@ from itertools import count, islice
 from pathlib import Path
 from statistics import mean
 
+from .arguments import parser_for
 from .filler import TOOLS, filler
 
 MOST_MEGABYTES, MOST_RATIO, MOST_GROWTH = 300, 5, 5
@@ -155,7 +156,7 @@ def compare(folder, peer, megabytes):
     log, theirs, output = folder / "log.jsonl", folder / "peer.jsonl", folder / "output"
 
     def codes():
-        sessions = json.loads(output.read_text())["sessions"]
+        sessions = json.loads(output.read_bytes())["sessions"]
         return [finding["code"] for session in sessions for each in session["requests"] for finding in each["findings"]]
 
     write(log, traffic(*SHAPES["100 turns"]), megabytes=megabytes)
@@ -164,14 +165,14 @@ def compare(folder, peer, megabytes):
     for name, options in [("audit", ["--no-what-if"]), ("audit with replays", [])]:
         seconds, memory = audit(log, output, *options)
         print(
-            f"{name:20}{seconds:6.1f} s {memory:6.0f} MB  {json.loads(output.read_text())['totals']['misses']} misses"
+            f"{name:20}{seconds:6.1f} s {memory:6.0f} MB  {json.loads(output.read_bytes())['totals']['misses']} misses"
         )
     seconds, memory = run(peer, "report", theirs, "--json", output=output)
     print(f"{'promptcachelint':20}{seconds:6.1f} s {memory:6.0f} MB  {codes().count('CL001')} broken prefixes\n")
     for name, requests in faults().items():
         write(log, zip(requests))
         audit(log, output, "--no-what-if")
-        titles = [finding["title"] for finding in json.loads(output.read_text())["findings"]]
+        titles = [finding["title"] for finding in json.loads(output.read_bytes())["findings"]]
         write(theirs, zip(requests), peers)
         run(peer, "report", theirs, "--json", output=output)
         print(f"{name:40}{' '.join(sorted(set(codes()))) or '-':20}{'; '.join(titles) or '-'}")
@@ -192,7 +193,7 @@ def main(megabytes: int = 1000, peer: str | None = None) -> bool:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--peer", help="the promptcachelint command, to compare with")
     sys.exit(not main(**vars(parser.parse_args())))

@@ -17,6 +17,7 @@ from warmprompt.audit.serving import Moment, Server
 from warmprompt.cache.blocks import Chain, TokenCounter
 from warmprompt.cache.simulate import predicted_usage
 
+from .arguments import parser_for
 from .filler import count, filler
 from .traffic import Call, generated, logged
 
@@ -145,7 +146,9 @@ def main(logs=()) -> bool:
 
 
 if __name__ == "__main__":
+    parser = parser_for(__doc__)
+    parser.add_argument("logs", nargs="*", metavar="LOG")
     try:
-        sys.exit(not main(sys.argv[1:]))
+        sys.exit(not main(parser.parse_args().logs))
     except LogError as error:
         sys.exit(f"error: {error}")

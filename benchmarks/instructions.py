@@ -12,16 +12,18 @@ from warmprompt.section import FileSection
 from warmprompt.sections import instruction_files
 from warmprompt.sources.agent import coding_agent
 
+from .arguments import parser_for
+
 RULE = "# Rule {n}\n\n<!-- owner: @team -->\n" + "- Keep `@decorated` functions of kind {n} short; ask @someone.\n" * 20
 TOUCHED = ("src/p0/f0.py",)
 
 
 def project(root: Path, *, sources: int, rules: int) -> Path:
     (root / ".claude/rules").mkdir(parents=True)
-    (root / "CLAUDE.md").write_text("Run the tests.\n")
+    (root / "CLAUDE.md").write_text("Run the tests.\n", encoding="utf-8")
     for n in range(rules):
         scope = f'---\npaths: "src/p{n}/**/*.py"\n---\n' if n % 2 else ""
-        (root / f".claude/rules/r{n}.md").write_text(scope + RULE.format(n=n))
+        (root / f".claude/rules/r{n}.md").write_text(scope + RULE.format(n=n), encoding="utf-8")
     for n in range(sources):
         if n % 100 == 0:
             folder = root / f"src/p{n // 100}"
@@ -74,4 +76,5 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
+    parser_for(__doc__).parse_args()
     sys.exit(not main())

@@ -16,6 +16,8 @@ from pathlib import Path
 from warmprompt.audit.auditor import Auditor, audit_logs
 from warmprompt.audit.readers import Exchange, read_log
 
+from .arguments import parser_for
+
 TARGET = 0.97
 GROUPS = {(): "none", ("keys_sorted_by_recorder",): "key order"}
 NEAR = 128  # tokens: one step of an automatic cache
@@ -24,7 +26,7 @@ NEAR = 128  # tokens: one step of an automatic cache
 def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, str], Counter[str]]:
     """Counts by provider, and by the sequence's flags: none, "key order" alone, or other."""
     index = folder / "index.jsonl"
-    entries = map(json.loads, index.read_text().splitlines()) if index.exists() else ()
+    entries = map(json.loads, index.read_text(encoding="utf-8-sig").splitlines()) if index.exists() else ()
     flags = {entry["file"]: entry["flags"] for entry in entries}
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for path in sorted(folder.glob("*/*.jsonl")):
@@ -61,10 +63,7 @@ def false_violations(exchanges: list[Exchange]) -> int:
     return sum(bool(row.violations) for row in auditor.finish().rows)
 
 
-def main(folder: str | None = None, *, show_errors: bool = False) -> bool:
-    if folder is None:
-        print("Give a folder of recorded sequences; nothing was measured.")
-        return True
+def main(folder: str, *, show_errors: bool = False) -> bool:
     counts = measure(Path(folder), show_errors=show_errors)
     print(f"{'provider':12}{'flags':10}{'follow-ups':>11}{'exact':>7}{'within 128 tokens or 5%':>25}")
     for (provider, group), count in sorted(counts.items()):
@@ -79,4 +78,7 @@ def main(folder: str | None = None, *, show_errors: bool = False) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(*[arg for arg in sys.argv[1:] if arg != "--errors"], show_errors="--errors" in sys.argv))
+    parser = parser_for(__doc__)
+    parser.add_argument("folder", metavar="FOLDER")
+    parser.add_argument("--errors", dest="show_errors", action="store_true", help="list each wrong prediction")
+    sys.exit(not main(**vars(parser.parse_args())))

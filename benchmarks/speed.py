@@ -10,6 +10,7 @@ from time import process_time
 
 from warmprompt import Prompt, Section
 
+from .arguments import parser_for
 from .filler import TOOLS, filler
 
 ROUNDS = 30
@@ -84,4 +85,5 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
+    parser_for(__doc__).parse_args()
     sys.exit(not main())

@@ -19,6 +19,8 @@ from pathlib import Path
 
 from warmprompt.tokens import estimate, framing
 
+from .arguments import parser_for
+
 TARGET_ERROR = 0.10
 TARGET_TIME = 3.0  # times that of parsing the same text as a JSON string
 
@@ -156,4 +158,6 @@ def main(paths: Sequence[str] = ()) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1:]))
+    parser = parser_for(__doc__)
+    parser.add_argument("paths", nargs="*", metavar="PATH")
+    sys.exit(not main(parser.parse_args().paths))

@@ -22,6 +22,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from warmprompt import conversation_of, wrap
 
+from .arguments import parser_for
 from .filler import TOOLS, filler
 from .speed import MODELS, exchange
 
@@ -194,4 +195,5 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
+    parser_for(__doc__).parse_args()
     sys.exit(not main())

@@ -93,5 +93,6 @@ def _wait_until_ready(server: Server, process: subprocess.Popen, log: Path) -> N
     deadline = time.monotonic() + STARTUP_SECONDS
     while not server.is_ready():
         if process.poll() is not None or time.monotonic() > deadline:
-            raise EngineError(f"llama-server did not start. Its log ends:\n{log.read_text(errors='replace')[-2000:]}")
+            said = log.read_text(encoding="utf-8", errors="replace")
+            raise EngineError(f"llama-server did not start. Its log ends:\n{said[-2000:]}")
         time.sleep(0.05)

@@ -1,6 +1,11 @@
-"""The cost benchmark's arithmetic. Nothing here is timed."""
+"""The cost benchmark's arithmetic, and the benchmarks' command lines. Nothing here is timed."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
 
 from benchmarks import costs, traffic
 
@@ -25,3 +30,21 @@ def test_a_log_is_billed_like_the_traffic_that_it_holds(tmp_path):
     logged = traffic.logged([log])
     assert [call.request["messages"] for call in logged] == [call.request["messages"] for call in calls]
     assert costs.compare("log", logged)
+
+
+def command(*arguments):
+    root = Path(__file__).parents[1]
+    return subprocess.run([sys.executable, "-m", *arguments], cwd=root, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize("name", ["", ".audit", ".costs", ".instructions", ".prediction", ".speed", ".tokens"])
+def test_help_describes_a_benchmark_and_runs_nothing(name):
+    done = command(f"benchmarks{name}", "--help")
+    assert (done.returncode, done.stdout[:6], done.stderr) == (0, "usage:", "")
+
+
+def test_an_unusable_log_is_no_missed_target(tmp_path):
+    done = command("benchmarks", str(tmp_path / "absent.jsonl"))
+    assert done.returncode == 1
+    assert "cannot be read" in done.stderr
+    assert "target" not in done.stderr

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 from mocks import anthropic_client, openai_client
+from rich.text import Text
+from typer.testing import CliRunner
 
 import warmprompt
+from warmprompt.cli import app
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "warmprompt"
@@ -77,3 +80,8 @@ def test_the_todo_example_shows_a_small_cost_beside_a_large_one(tmp_path):
     output = subprocess.check_output([sys.executable, ROOT / "examples" / "todo_change.py"], cwd=tmp_path, text=True)
     ours, rebuilt = (int(number.replace(",", "")) for number in re.findall(r"([\d,]+)  with", output))
     assert 0 < ours <= 60 < 10_000 < rebuilt
+
+
+@pytest.mark.parametrize(("command", "usage"), [("show", "[OPTIONS] [DIR]"), ("audit", "[OPTIONS] [LOG]...")])
+def test_a_usage_line_marks_its_argument_once(command, usage):
+    assert usage in Text.from_ansi(CliRunner().invoke(app, [command, "--help"]).output).plain

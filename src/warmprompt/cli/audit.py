@@ -34,7 +34,7 @@ def _rate(text: str) -> float:
 def audit(
     logs: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="LOG...", help="JSON Lines, a JSON array, HAR or a VCR cassette, or one gzipped."),
+        typer.Argument(metavar="LOG", help="JSON Lines, a JSON array, HAR or a VCR cassette, or one gzipped."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the audit as JSON.")] = False,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a self-contained page.")] = None,

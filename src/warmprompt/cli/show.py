@@ -28,7 +28,7 @@ _NOT_WALKED = "Subfolders are not searched. --nested lists and checks their file
 
 
 def show(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The repository.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The repository.")] = Path(),
     prompt: Annotated[
         str | None, typer.Option(metavar="MODULE:NAME", help="Your own Prompt, or a function that returns one.")
     ] = None,
