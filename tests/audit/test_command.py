@@ -218,3 +218,12 @@ def test_a_value_of_the_wrong_kind_never_gives_a_traceback(api, is_own, place, v
     assert totals["requests"] + len(result.skipped) + refused == 3
     assert totals["requests"] >= 2
     assert 0 <= totals["hit_rate"] <= 1
+
+
+@pytest.mark.parametrize(("route", "cause"), [("direct", "no_breakpoint"), ("self-hosted", None)])
+def test_the_route_decides_whether_markers_are_needed(run, route, cause):
+    turns = [{"role": role, "content": "Go on."} for role in ("user", "assistant", "user")]
+    bodies = [{"model": "local", "max_tokens": 9, "system": RULES, "messages": turns[:count]} for count in (1, 3)]
+    _, output, _ = run(lines(bodies), "log", "--json", "--route", route)
+    second = json.loads(output)["requests"][1]
+    assert (second["cause"], second["predicted"]["read"] > 0) == (cause, cause is None)

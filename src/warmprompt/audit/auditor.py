@@ -34,14 +34,18 @@ _NOTHING = Usage(0, 0, 0)
 
 
 def audit_logs(
-    paths: Iterable[str | os.PathLike[str]], *, what_if: bool = True, progress: Callable[[int], object] | None = None
+    paths: Iterable[str | os.PathLike[str]],
+    *,
+    what_if: bool = True,
+    route: str | None = None,
+    progress: Callable[[int], object] | None = None,
 ) -> Audit:
     """Audit these logs as one, in the order given. Raises LogError if one is unusable."""
     auditor = Auditor(what_if=what_if)
     for path in paths:
         rows, skipped = len(auditor.audit.rows), len(auditor.audit.skipped)
         for item in read_log(path, progress):
-            auditor.add(item)
+            auditor.add(replace(item, route=route) if route and isinstance(item, Exchange) else item)
         if len(auditor.audit.rows) == rows:
             first = auditor.audit.skipped[skipped]
             raise LogError(f"{first.file}: no request can be read (line {first.line}: {first.reason.rstrip('.')}).")

@@ -15,6 +15,7 @@ from ..audit.auditor import audit_logs
 from ..audit.example import EXAMPLE
 from ..audit.results import Audit
 from ..errors import LogError
+from ..profiles import Route
 from ..report.audit_json import json_lines
 from ..report.audit_page import audit_page
 from ..report.audit_text import audit_view, unread_lines
@@ -45,6 +46,7 @@ def audit(
     what_if: Annotated[
         bool, typer.Option(help="Replay the traffic through warmprompt and under each lifetime.")
     ] = True,
+    route: Annotated[Route | None, typer.Option(help="Who served the model, if the log does not show it.")] = None,
     example: Annotated[bool, typer.Option("--example", help="Audit the example log that ships with this.")] = False,
 ) -> None:
     """Replay logged requests and explain each cache miss."""
@@ -52,7 +54,7 @@ def audit(
         raise LogError("Name one or more logs, or try --example.")
     if html and html.exists() and any(log.exists() and html.samefile(log) for log in logs or ()):
         raise LogError(f"{html}: --html would overwrite this log; name another file.")
-    result = _with_progress(logs or [EXAMPLE], what_if)
+    result = _with_progress(logs or [EXAMPLE], what_if, route)
     for row in result.rows if example else ():
         row.file = EXAMPLE.name
     for line in unread_lines(result):
@@ -68,7 +70,7 @@ def audit(
         raise typer.Exit(1)
 
 
-def _with_progress(logs: list[Path], what_if: bool) -> Audit:
+def _with_progress(logs: list[Path], what_if: bool, route: Route | None) -> Audit:
     errors = console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
         size = sum(log.stat().st_size for log in logs if log.is_file())
@@ -76,7 +78,7 @@ def _with_progress(logs: list[Path], what_if: bool) -> Audit:
         thresholds = gc.get_threshold()
         gc.set_threshold(100_000)  # an audit keeps many objects and makes next to no cycles
         try:
-            return audit_logs(logs, what_if=what_if, progress=partial(progress.advance, task))
+            return audit_logs(logs, what_if=what_if, route=route, progress=partial(progress.advance, task))
         finally:
             gc.set_threshold(*thresholds)
 
