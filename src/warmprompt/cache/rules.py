@@ -19,7 +19,8 @@ def marker_violations(
     marks = dict(markers)
     for at in marks:
         if not chain.blocks[at].markable:
-            yield f"a cache marker is on a {chain.blocks[at].kind} block that takes none; move it to the block before"
+            block = f"{chain.blocks[at].kind} block".removeprefix("other ")
+            yield f"a cache marker is on a {block} that takes none; move it to the block before"
     last = chain.markable_up_to(len(chain.blocks) - 1)
     if automatic and last is not None and marks.setdefault(last, automatic) != automatic:
         yield "the top-level cache_control and the last block's marker have different lifetimes; make them equal"
