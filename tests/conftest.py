@@ -37,3 +37,8 @@ def shared():
     if not (folder / "recorded").is_dir():
         pytest.skip("the third-party reference data is not beside this checkout")
     return folder
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on each test's name, and gzipped bytes hold the time at which they were made."""
+    return argname if isinstance(val, bytes) else None
