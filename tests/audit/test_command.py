@@ -227,3 +227,11 @@ def test_the_route_decides_whether_markers_are_needed(run, route, cause):
     _, output, _ = run(lines(bodies), "log", "--json", "--route", route)
     second = json.loads(output)["requests"][1]
     assert (second["cause"], second["predicted"]["read"] > 0) == (cause, cause is None)
+
+
+@pytest.mark.parametrize(("model", "cause"), [("qwen3-coder-plus", None), ("claude-sonnet-4-6", "no_breakpoint")])
+def test_without_markers_qwen_has_an_implicit_cache_and_claude_none(run, model, cause):
+    turns = [{"role": role, "content": RULES} for role in ("system", "user", "assistant", "user")]
+    _, output, _ = run(lines([{"model": model, "messages": turns[:count]} for count in (2, 4)]), "log", "--json")
+    second = json.loads(output)["requests"][1]
+    assert (second["cause"], second["predicted"]["read"] > 0) == (cause, cause is None)

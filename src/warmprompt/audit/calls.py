@@ -192,9 +192,9 @@ class CallReader:
         profile = profile_for(parts.model, logged.api, logged.route, self._overrides)
         chain = self._chain(blocks, len(head), profile.tokenizer)
         markers, automatic = chain.own_markers(), parts.automatic_under(profile)
-        if profile.cache == "breakpoints" and automatic == "30m":  # Chat's default, which only OpenAI honours
-            automatic = None
-            profile = profile if markers else replace(profile, cache="prefix", read_price=0.2)
+        # Of the models that take markers behind OpenAI's APIs, all but Claude cache a prefix when there are none.
+        if automatic != parts.automatic and not markers and not profile.tokenizer.startswith("claude"):
+            profile = replace(profile, cache="prefix", read_price=0.2)
         reply_start = _reply_start(blocks, len(head))
         if held:
             reply_start = len(head) + len(held.history)
