@@ -45,10 +45,9 @@ class Case:
     def first_miss(self) -> Miss | None:
         """What a new conversation failed to share with `earlier`, which belongs to another."""
         before, call = self.earlier.call, self.call
-        if self.outcome.cause == "concurrent":
-            shared = common_length(before.chain.keys, call.chain.keys)
-            return self._confirmed(Miss("concurrent", 0, self._unread(min(shared - 1, self.earlier.stored))))
         at = common_length(before.chain.keys, call.chain.keys)
+        if self.outcome.cause == "concurrent":
+            return self._confirmed(Miss("concurrent", 0, self._unread(min(at - 1, self.earlier.stored))))
         if at >= call.history_start:
             needs_marker = call.profile.cache in _MARKED and self.outcome.cause != "expired"
             miss = Miss("no_breakpoint", 0, self._unread(at - 1) + self._same_start(at) if needs_marker else 0)

@@ -24,8 +24,10 @@ def date(clock: Callable[..., Date | float] = datetime.now) -> Section:
     `clock` returns a date, a datetime or seconds since the epoch. It may take the context, for a user's own time zone.
     """
 
+    takes_context = callable(clock) and argument_count(clock)
+
     def today(context: object) -> str:
-        now = clock(context) if argument_count(clock) else clock()
+        now = clock(context) if takes_context else clock()
         day = now if isinstance(now, Date) else Date.fromtimestamp(now)
         return f"Today is {_WEEKDAYS[day.weekday()]}, {day.isoformat()[:10]}."
 
