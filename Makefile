@@ -11,7 +11,7 @@ test: lint
 	$(BIN)/pytest -q -n 2
 
 test-engine: .venv/.engine
-	$(BIN)/pytest -q -m engine tests/engine
+	$(BIN)/pytest -q -m engine tests/real_server
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

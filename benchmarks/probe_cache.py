@@ -17,7 +17,7 @@ from benchmarks.probe_cases import MODULES, SMALL_TALK
 from warmprompt import Prompt, Section
 
 if TYPE_CHECKING:
-    from engine.server import Server
+    from local_server.server import Server
 
 APIS = ("openai-chat", "openai-responses", "anthropic")
 LAYOUTS = ("unchanging", "rebuilt", "append", "auto")
@@ -142,8 +142,8 @@ def run(server: "Server", api: str, layout: str) -> Run:
 
 
 def main(arguments: Sequence[str] = ()) -> bool:
-    from engine.models import REPOSITORIES  # the `engine` dependency group is needed from here on
-    from engine.server import serve
+    from local_server.models import REPOSITORIES  # the `engine` dependency group is needed from here on
+    from local_server.server import serve
 
     parser = argparse.ArgumentParser(prog="python -m benchmarks.probe_cache", description=__doc__.partition("\n")[0])
     parser.add_argument("--model", default="tiny", choices=REPOSITORIES)

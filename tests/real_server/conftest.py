@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def tiny_server():
-    from engine.server import serve  # needs the `engine` dependency group, which `make test` does not install
+    from local_server.server import serve  # needs the `engine` dependency group, which `make test` does not install
 
     with serve("tiny") as server:
         yield server

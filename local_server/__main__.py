@@ -1,15 +1,15 @@
-"""`python -m engine [MODEL]` serves a model on loopback until it is interrupted."""
+"""`python -m local_server [MODEL]` serves a model on loopback until it is interrupted."""
 
 import argparse
 import signal
 import sys
 import time
 
-from engine import EngineError
-from engine.models import REPOSITORIES
-from engine.server import serve
+from local_server import EngineError
+from local_server.models import REPOSITORIES
+from local_server.server import serve
 
-parser = argparse.ArgumentParser(prog="python -m engine", description="Serve a small model with llama-server.")
+parser = argparse.ArgumentParser(prog="python -m local_server", description="Serve a small model with llama-server.")
 parser.add_argument("model", nargs="?", default="360m", choices=REPOSITORIES)
 parser.add_argument("--port", type=int, default=8080)
 parser.add_argument("--threads", type=int, default=1)

@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine import EngineError
-from engine.install import llama_server
-from engine.models import model_file
+from local_server import EngineError
+from local_server.install import llama_server
+from local_server.models import model_file
 
 HOST = "127.0.0.1"
 STARTUP_SECONDS = 120
@@ -66,7 +66,7 @@ class Server:
 
 @contextmanager
 def serve(model: str = "tiny", *, port: int | None = None, threads: int = 1) -> Iterator[Server]:
-    """Starts a server for a model in `engine.models.REPOSITORIES`, installing and converting what is missing."""
+    """Starts a server for a model in `local_server.models.REPOSITORIES`, installing and converting what is missing."""
     command = [llama_server(), "--model", model_file(model), "--threads", str(threads), *SWITCHES]
     command += [word for option in OPTIONS.items() for word in option]
     server = Server(_free_port(port or 0))

@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from engine import FOLDER
+from local_server import FOLDER
 
 REPOSITORIES = {
     "tiny": "HuggingFaceTB/SmolLM2-135M-Instruct",  # only its tokenizer

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from engine import FOLDER, EngineError
+from local_server import FOLDER, EngineError
 
 PACKAGE = "llama.cpp=9222=cpu*"
 
