@@ -4,10 +4,10 @@ import random
 from collections import defaultdict
 from typing import NamedTuple
 
+from warmprompt.assembly.split import BOUNDARY, split_system
 from warmprompt.audit.auditor import Auditor
 from warmprompt.audit.calls import Logged
 from warmprompt.audit.readers import read_log
-from warmprompt.conversation.split import BOUNDARY, split_system
 
 from .filler import TOOLS, filler
 

@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "warmprompt"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
-    {"errors", "plain", "prices", "profiles", "section", "sync", "tokens", "usage", "wording"},
-    {"cache"},
+    {"errors", "events", "plain", "prices", "profiles", "section", "sync", "tokens", "usage", "wording"},
+    {"assembly", "cache", "request_log"},
     {"wire"},
     {"conversation"},
     {"prompt"},

@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .clients.log import RequestLog
 from .conversation.conversation import Conversation, Ping
 from .conversation.layout import Layout
 from .conversation.ledger import Forecast, Totals
 from .errors import LogError, PromptError, RequestError, StateError, WarmpromptError
 from .profiles import Profile
 from .prompt import Prompt
+from .request_log import RequestLog
 from .section import Section
 from .usage import Usage
 from .wording import Wording

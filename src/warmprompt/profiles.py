@@ -13,6 +13,7 @@ from .wording import Wording
 
 Api = Literal["anthropic", "openai-chat", "openai-responses", "bedrock", "gemini"]
 Route = Literal["direct", "gateway", "self-hosted"]
+Family = Literal["claude", "gpt", "other"]
 CacheKind = Literal["breakpoints", "exact", "prefix", "units"]
 
 
@@ -50,7 +51,7 @@ class Profile:
     read_price: float = 0.1  #: As a multiple of the input price.
     lifetimes: tuple[Lifetime, ...] = (UNSTATED,)  #: The default first.
     window: int = 128_000
-    tokenizer: str = "default"  #: The family for the token estimator.
+    tokenizer: str = "default"  #: Which weights the token estimator uses.
     system_notes: bool = False  #: The model honours a system message in mid-conversation.
     notes_first: bool = False  #: A note goes before the user's words, since a small model answers what it read last.
     notes_after_results: bool = True  #: Text may follow a tool result before the model has answered it.
@@ -62,6 +63,7 @@ class Profile:
     inline_tools: bool = False  #: Opt-in: Anthropic's beta for tool changes in system messages.
     global_scope: bool = False  #: Opt-in: `scope: "global"` on zone 1, which is not a public feature.
     wording: Wording = field(default=Wording(), repr=False)
+    note_role: str = "system"  #: On Chat Completions, the role of a note that is a system message.
 
     def lifetime(self, name: str | None) -> Lifetime:
         """The lifetime of this name, or the default where the model has no such."""
@@ -84,6 +86,7 @@ _CLAUDE_4_7: _Facts = _CLAUDE | {"window": _MILLION, "tokenizer": "claude-new"}
 _CLAUDE_5: _Facts = _CLAUDE_4_7 | {"minimum": 512, "system_notes": True}
 _BOUND: _Facts = _CLAUDE_5 | {"binds_thinking": True}
 _OPENAI: _Facts = {"minimum": 1024, "step": 128, "tokenizer": "openai", "system_notes": True, "allowed_tools": True}
+_OPENAI |= {"note_role": "developer"}
 _GPT_5_6: _Facts = _OPENAI | {
     "cache": "exact",
     "markers": True,
@@ -144,6 +147,11 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
     (r"(mi|mini|magi|dev|code)stral|[mp]ixtral", {"notes_after_results": False}),
 )
 
+_FAMILIES: tuple[tuple[str, Family], ...] = (
+    (r"claude|(opus|sonnet|haiku|fable|mythos)-[4-9]\b|mythos-preview", "claude"),
+    (r"gpt-(4o|4-1\b|[5-9]\b)|(^|/|ft-)(o1\b(?!-mini|-preview)|o[34]\b)", "gpt"),
+)
+
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
 _UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "bedrock": {"binds_thinking": True}}
 _SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "latest_up_to": 200, "notes_first": True}
@@ -158,6 +166,17 @@ _RESULTS_ALONE = re.compile(r"meta-llama|palmyra")
 _CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
 
 
+@lru_cache(maxsize=256)
+def family_of(model: str) -> Family:
+    """Return whose model this is, by its name alone: no override of a profile changes that."""
+    name = _table_name(model.lower())
+    return next((family for pattern, family in _FAMILIES if re.search(pattern, name)), "other")
+
+
+def _table_name(model: str) -> str:
+    return _VERSION_FIRST.sub(r"\2-\1", re.sub(r"[._:@ ]", "-", model))
+
+
 def profile_for(model: str, api: str, route: str = "direct", overrides: Mapping[str, Any] | None = None) -> Profile:
     profile = _listed(model.lower(), api, route)
     return replace(profile, **overrides) if overrides else profile
@@ -165,13 +184,12 @@ def profile_for(model: str, api: str, route: str = "direct", overrides: Mapping[
 
 @lru_cache(maxsize=256)
 def _listed(model: str, api: str, route: str) -> Profile:
-    name = _VERSION_FIRST.sub(r"\2-\1", re.sub(r"[._:@ ]", "-", model))
+    name = _table_name(model)
     facts = next((facts for pattern, facts in MODELS if re.search(pattern, name)), _UNKNOWN.get(api, {}))
     if route == "self-hosted":
-        kept = facts.keys() & {"tokenizer", "window", "notes_after_results"}
+        kept = facts.keys() & {"tokenizer", "window", "notes_after_results", "note_role"}
         return Profile(**_SELF_HOSTED, **{key: facts[key] for key in kept})
-    family = facts.get("tokenizer", "")
-    is_claude, is_openai = family.startswith("claude"), family == "openai"
+    is_claude, is_openai = family_of(model) == "claude", family_of(model) == "gpt"
     if route == "gateway" or (api.startswith("openai") and is_claude) or (is_openai and not api.startswith("openai")):
         facts = facts | _GATEWAY
         if facts.get("markers") and is_openai:

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from .assembly.order import arrange
+from .assembly.split import BOUNDARY
 from .cache.blocks import TokenCounter
 from .conversation.budget import Budget
 from .conversation.conversation import Conversation
-from .conversation.events import Event, logger
 from .conversation.options import Options
-from .conversation.order import arrange
 from .conversation.recipe import Recipe, checked_sections
-from .conversation.split import BOUNDARY
 from .conversation.state import load
 from .conversation.values import Evaluation, SharedValues
 from .errors import PromptError
+from .events import Event, logger
 from .plain import Json
 from .profiles import Api, Profile, Route, overrides_of
 from .section import Precedence, Section

@@ -14,13 +14,13 @@ from rich.console import Console, Group
 from .audit.auditor import Auditor
 from .audit.decoding import BadRecord
 from .audit.records import to_exchange
-from .cache.simulate import Cause
-from .conversation.history import Copier
+from .cache.causes import Cause
 from .errors import RequestError
 from .profiles import Api, Route
 from .report.audit_text import problems
 from .wire import wire_for
 from .wire.base import field
+from .wire.copying import Copier
 
 __all__ = ["assert_cache_safe"]
 

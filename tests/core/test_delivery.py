@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from support import GLM, GPT, OPUS, SONNET, Agent, call, extends, flat, prose, result, said, text
 
 from warmprompt import Prompt, Section
-from warmprompt.conversation.facts import Fact
+from warmprompt.assembly.facts import Fact
+from warmprompt.assembly.split import split_system
 from warmprompt.conversation.notes import applied, changes
-from warmprompt.conversation.split import split_system
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import genai_prices
 import pytest
 from anthropic.types import Model
 from openai.types import ChatModel
+from support import Agent
 
 from warmprompt import Usage
 from warmprompt.prices import dollars
@@ -77,3 +78,14 @@ def test_bedrocks_limits_hold_on_every_api_that_reaches_it():
 )
 def test_a_platforms_name_has_its_price(name, api, usage, price):
     assert dollars(usage, name, profile_for(name, api), when=1_797_000_000) == pytest.approx(price)
+
+
+@pytest.mark.parametrize("model", ["gpt-5.6-sol", "anthropic/claude-opus-5.5", "glm-5.2"])
+def test_overriding_the_tokenizer_changes_no_request(model):
+    def second_request(**options):
+        agent = Agent(model=model, api="openai-chat", **options)
+        agent.send()
+        agent.todo = "second todo"
+        return agent.turn()
+
+    assert second_request(profile={"tokenizer": "default"}) == second_request()

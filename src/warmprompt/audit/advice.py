@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..cache.simulate import Cause
+from ..cache.causes import Cause
 from .causes import REBUILT, UNMARKED_BRANCH
 from .differences import Pattern
 from .results import Miss

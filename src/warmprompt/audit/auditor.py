@@ -12,11 +12,11 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..cache.simulate import measured_scale, predicted_usage
-from ..conversation.history import checked
 from ..errors import LogError, PromptError, RequestError
 from ..plain import common_length
 from ..prices import dollars
 from ..usage import Usage
+from ..wire.copying import checked
 from .advice import advice
 from .calls import Call, CallReader, Logged
 from .causes import Case

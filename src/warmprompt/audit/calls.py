@@ -11,26 +11,19 @@ from dataclasses import dataclass, field, replace
 from itertools import chain as joined
 from itertools import repeat
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from ..cache.blocks import Block, Chain, TokenCounter
-from ..conversation.history import checked
 from ..errors import RequestError
 from ..plain import Json
-from ..profiles import Profile, profile_for
+from ..profiles import Profile, family_of, profile_for
 from ..usage import Usage
 from ..wire import wire_for
 from ..wire.base import Parts, Wire
+from ..wire.copying import checked
+from ..wire.endpoints import endpoint_of, model_in
 from .records import Exchange
 
-_API_BY_PATH = (
-    (re.compile(r"/converse(-stream)?/?$", re.I), "bedrock"),
-    (re.compile(r"generateContent$", re.I), "gemini"),
-    (re.compile(r"completions/?$", re.I), "openai-chat"),
-    (re.compile(r"responses/?$", re.I), "openai-responses"),
-    (re.compile(""), "anthropic"),
-)
-_MODEL_IN_URL = re.compile(r"/models?/(.+?)(?::\w+|/converse(?:-stream)?|/invoke[\w-]*)/?$")
 _GATEWAY = re.compile(r"openrouter|gateway|litellm|portkey|helicone|requesty")
 _LOCAL = re.compile(r"localhost|::1|(127|10|192\.168|0\.0)\.[\d.]+|.*\.local")
 _HOSTED_ONLY = re.compile(r"claude|gpt-\d|gemini|^o\d")
@@ -96,8 +89,7 @@ class Logged:
         wire, body = wire_for(api), exchange.request
         key = "modelId" if api == "bedrock" else "model"
         if not body.get(key):
-            named = _MODEL_IN_URL.search(unquote(exchange.url or ""))
-            body = {**body, key: named[1] if named else body.get("model") or "unknown"}
+            body = {**body, key: model_in(exchange.url or "") or body.get("model") or "unknown"}
         parts = checked("The request", lambda: wire.parse(body))
         usage = checked("The usage", lambda: _usage(wire, exchange.usage or {}))
         return cls(exchange, api, exchange.route or _route(exchange.url, parts.model), wire, body, parts, usage)
@@ -116,8 +108,8 @@ def _usage(wire: Wire, reported: Json) -> Usage | None:
 
 def _api(exchange: Exchange) -> str:
     body, usage = exchange.request, exchange.usage or {}
-    if exchange.url:
-        return next(api for path, api in _API_BY_PATH if path.search(exchange.url))
+    if exchange.url and (endpoint := endpoint_of(exchange.url)):
+        return endpoint.api
     if "messages" not in body:
         return "gemini" if "contents" in body else "openai-responses"
     if body.keys() & {"modelId", "inferenceConfig", "toolConfig"} or "inputTokens" in usage:
@@ -193,7 +185,7 @@ class CallReader:
         chain = self._chain(blocks, len(head), profile.tokenizer)
         markers, automatic = chain.own_markers(), parts.automatic_under(profile)
         # Of the models that take markers behind OpenAI's APIs, all but Claude cache a prefix when there are none.
-        if automatic != parts.automatic and not markers and not profile.tokenizer.startswith("claude"):
+        if automatic != parts.automatic and not markers and family_of(parts.model) != "claude":
             profile = replace(profile, cache="prefix", read_price=0.2)
         reply_start = _reply_start(blocks, len(head))
         if held:

@@ -7,7 +7,8 @@ from itertools import compress
 from math import ceil
 from operator import sub
 
-from ..cache.simulate import SHORTFALL, Cause, Outcome
+from ..cache.causes import SHORTFALL, Cause
+from ..cache.simulate import Outcome
 from ..plain import common_length
 from ..usage import Usage
 from .calls import Call

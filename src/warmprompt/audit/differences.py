@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
+from ..assembly.split import pieces
 from ..cache.blocks import Block
-from ..cache.simulate import Cause
-from ..conversation.split import pieces
+from ..cache.causes import Cause
 from .calls import Call
 
 Pattern = Literal["timestamp", "id", "tool_order", "key_order", "whitespace", "reminder", "dropped", "shortened"]

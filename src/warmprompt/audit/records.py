@@ -7,17 +7,12 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from ..conversation.log_record import LOG_VERSION
 from ..errors import LogError
+from ..request_log import LOG_VERSION
+from ..wire.endpoints import endpoint_of
 from .decoding import BadRecord, parse_json
 from .responses import from_base64, inflate, usage_and_id
 
-_MODEL_PATH = re.compile(
-    r"(?:^|/)(?:messages|chat/completions|responses|converse|converse-stream)/?$|(?::|%3A)(?:stream)?generateContent$",
-    re.IGNORECASE,
-)
-# Bedrock and Vertex serve every vendor's format on these paths.
-_HOSTED_PATH = re.compile(r"/invoke(?:-with-response-stream)?$|(?<!count-tokens):(?:stream)?rawPredict$", re.IGNORECASE)
 # Embeddings, moderation and speech also take a `model` and an `input`.
 _OTHER_INPUT_MODEL = re.compile("embed|moderation|tts")
 _URL_SECRETS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
@@ -145,7 +140,8 @@ def _url(value: Any) -> str | None:
 
 
 def _request_body(source: Any, url: str | None, *, http: bool = False) -> dict[str, Any]:
-    if url and not (_MODEL_PATH.search(url) or _HOSTED_PATH.search(url)):
+    endpoint = endpoint_of(url) if url else None
+    if url and not (endpoint and endpoint.purpose == "turn"):
         raise BadRecord(f"not a request to a model: {url[:200]}")
     try:
         body = _http_body(source) if http else source
@@ -160,7 +156,7 @@ def _request_body(source: Any, url: str | None, *, http: bool = False) -> dict[s
 
 
 def _check_model_request(body: dict[str, Any], url: str | None) -> None:
-    if url and _HOSTED_PATH.search(url) and "anthropic_version" not in body:
+    if url and (endpoint := endpoint_of(url)) and endpoint.serves_any_vendor and "anthropic_version" not in body:
         raise BadRecord(f"not an Anthropic request body: {url[:200]}")
     if isinstance(body.get("messages"), list) or isinstance(body.get("contents"), list | dict | str):
         return

@@ -9,8 +9,8 @@ from typing import cast
 
 from ..cache.simulate import predicted_usage
 from ..conversation.conversation import Conversation
-from ..conversation.events import logger
 from ..errors import RequestError
+from ..events import muted
 from ..profiles import Api, Route
 from ..prompt import Prompt
 from ..usage import Usage
@@ -67,14 +67,12 @@ class Replay:
             self._chats[key] = _Replayed(self._prompt.start(api=cast(Api, logged.api), route=cast(Route, logged.route)))
         self._chats.move_to_end(key)
         replayed = self._chats[key]
-        was_disabled, logger.disabled = logger.disabled, True  # its warnings concern requests that are never sent
         try:
-            body = replayed.chat.prepare(logged.body, now=sent.now)
+            with muted():
+                body = replayed.chat.prepare(logged.body, now=sent.now)
         except RequestError:
             self._unreplayed += 1
             return None
-        finally:
-            logger.disabled = was_disabled
         call = self._reader.read(replace(logged, body=body, parts=logged.wire.parse(body)))
         earlier, replayed.last = replayed.last, call
         self._tokens += _weight(call) - _weight(earlier)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from ..wire import streams
 from .decoding import MAX_RECORD_BYTES, BadRecord, parse_json
 
 _ZLIB_STARTS = (b"\x1f\x8b", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
@@ -14,22 +15,7 @@ _ZLIB_STARTS = (b"\x1f\x8b", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 def usage_and_id(body: Any) -> tuple[dict[str, Any] | None, str | None]:
     """`body` is a parsed response, a list of stream events, or the text or bytes that were received."""
-    usage: dict[str, Any] | None = None
-    response_id = None
-    for event in _events(body):
-        if not isinstance(event, dict):
-            continue
-        # Anthropic's first event, a Responses event, Bedrock's last event in boto3, Groq's last chunk.
-        for part in (event, *map(event.get, ("message", "response", "metadata", "x_groq"))):
-            if not isinstance(part, dict):
-                continue
-            if response_id is None and isinstance(found := part.get("id") or part.get("responseId"), str):
-                response_id = found
-            if isinstance(counts := part.get("usage") or part.get("usageMetadata"), dict):
-                if event.get("type") == "message_delta":
-                    counts = (usage or {}) | {name: count for name, count in counts.items() if count is not None}
-                usage = counts
-    return usage, response_id
+    return streams.usage_and_id(_events(body))
 
 
 def inflate(data: bytes) -> bytes:
@@ -60,8 +46,7 @@ def _events(body: Any) -> list[Any]:
 
 
 def _server_sent_events(data: bytes) -> Iterator[Any]:
-    payloads = (line[5:] for line in data.splitlines() if line.startswith(b"data:"))
-    for index, payload in enumerate(payloads):
+    for index, payload in enumerate(streams.EventParser().feed(data + b"\n")):
         if index == 0 or b'"usage' in payload:
             with contextlib.suppress(BadRecord):  # a cancelled stream ends in the middle of an event
                 yield parse_json(payload)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..cache.simulate import Cause
+from ..cache.causes import Cause
 from ..usage import Usage
 from .differences import Difference
 from .records import Skipped

@@ -4,28 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ..profiles import Profile
 from ..usage import Usage
 from .blocks import Chain
+from .causes import Cause
 
-Cause = Literal[
-    "model_changed",
-    "tools_changed",
-    "system_changed",
-    "messages_changed",
-    "settings_changed",
-    "expired",
-    "below_minimum",
-    "no_breakpoint",
-    "beyond_lookback",
-    "concurrent",
-    "provider",
-]
-
-#: A read this far below the prediction is a miss; less is taken for rounding or a wrong estimate.
-SHORTFALL = 0.8
 _PLAUSIBLE_SCALE = (0.25, 4.0)
 
 

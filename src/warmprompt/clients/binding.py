@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from ..conversation.conversation import Conversation
-from ..conversation.events import logger
 from ..conversation.options import Options
 from ..conversation.reading import AlreadyPreparedError
 from ..conversation.recipe import Recipe
 from ..errors import RequestError
+from ..events import logger
 from ..plain import Json
 from ..profiles import Api
 from ..wire import wire_for

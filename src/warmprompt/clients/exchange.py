@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..conversation.events import logger
+from ..events import logger
 from ..plain import Json
 from ..wire.base import field, given, without
 from .binding import Binding, Call

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..conversation.facts import Head
+from ..assembly.facts import Head
+from ..assembly.order import USER_TURN
 from ..conversation.options import Options
-from ..conversation.order import USER_TURN
 from ..conversation.recipe import Recipe
 from ..conversation.values import Evaluation
 from ..errors import RequestError

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ..conversation.conversation import Ping
-from ..conversation.events import logger
+from ..events import logger
 from ..plain import Json
 from ..prices import dollars
 from ..sync import run_now

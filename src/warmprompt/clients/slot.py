@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from ..conversation.conversation import Conversation
-from ..conversation.events import logger
 from ..conversation.memory import Memory
 from ..conversation.state import load
 from ..errors import StateError
+from ..events import logger
 from ..plain import Json
 from .encoding import Encoder
 

@@ -15,8 +15,8 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..conversation.conversation import Conversation
-from ..conversation.events import logger
 from ..errors import PromptError
+from ..events import logger
 from .slot import Slot
 
 WEEK = 7 * 24 * 3600

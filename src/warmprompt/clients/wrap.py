@@ -15,10 +15,10 @@ from ..errors import PromptError
 from ..plain import Json
 from ..profiles import Api, Profile, Route, overrides_of
 from ..prompt import Prompt
+from ..request_log import RequestLog
 from ..sync import run_now
 from .binding import Binding
 from .hooks import binding_of, hooked
-from .log import RequestLog
 from .slot import Slot
 from .stores import MemoryStore, RedisStore
 

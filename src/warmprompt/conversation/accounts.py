@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..cache.simulate import SHORTFALL, Cause
+from ..cache.causes import SHORTFALL, Cause
 from ..usage import Usage
 from .draft import Draft
 from .journal import Line

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from ..assembly.facts import Fact
 from ..cache.blocks import TokenCounter
+from ..events import Event
 from ..section import Section
 from ..wording import Wording
-from .events import Event
-from .facts import Fact
 
 #: The fact that tells the model what was left out. No section can have this name.
 OMITTED = "(omitted)"

@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import attrgetter
 
+from ..assembly.facts import Head
+from ..assembly.order import USER_TURN
 from ..cache.blocks import Block
 from ..plain import Json
 from ..profiles import Profile
 from ..wire.base import Wire
-from .facts import Head
-from .history import Copier, Turn
+from ..wire.copying import Copier
+from .history import Turn
 from .journal import Step
 from .memory import Annotated
 from .notes import Change
-from .order import USER_TURN
 from .reading import Reading, note_target
 from .toolset import tool_turn
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections import deque
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar, cast, overload
 from ..cache.blocks import TokenCounter
 from ..cache.simulate import Cache, measured_scale
 from ..errors import PromptError, RequestError
+from ..events import log_events
 from ..plain import Json
 from ..section import Section
 from ..sync import run_now
@@ -22,7 +22,6 @@ from ..wire import wire_for
 from ..wire.base import Reply
 from .accounts import charge_sections, forecast_of, miss_of
 from .draft import Draft, Drafter
-from .events import logger
 from .journal import Line, Step, remembered
 from .layout import Layout, layout_of
 from .ledger import Forecast, Ledger, Totals
@@ -252,9 +251,7 @@ class Conversation:
             self._calls = deque(waiting, _MOST_IN_FLIGHT)
             attempt = draft.telling.match and draft.telling.match.unanswered
             self._calls.append(_Call(draft, memory, bool(attempt and not attempt.receipt.recorded)))
-        for event in draft.events:
-            if event not in known:
-                logger.log(logging.INFO if event.kind in ("rebuild", "delayed") else logging.WARNING, event.message)
+        log_events(event for event in draft.events if event not in known)
         return draft.prepared
 
     def _last(self, method: str) -> Draft:

@@ -10,17 +10,19 @@ from itertools import takewhile
 from operator import attrgetter
 
 from ..cache.blocks import Chain, TokenCounter
+from ..cache.causes import Cause
 from ..cache.lifetimes import choose_lifetimes, ping_delays
 from ..cache.plan import Landmarks, marker_place, on_thread, plan
 from ..cache.rules import marker_violations
-from ..cache.simulate import Cache, Cause, Outcome, predicted_usage
+from ..cache.simulate import Cache, Outcome, predicted_usage
 from ..errors import RequestError
+from ..events import Event
 from ..plain import Json
 from ..profiles import Lifetime
 from ..usage import Usage
+from ..wire.copying import Copier
 from .compose import Annotator, Body, joined
-from .events import Event
-from .history import Copier, Turn
+from .history import Turn
 from .journal import Digests, Line, Match, Receipt, Step, short_digest
 from .memory import Memory, Scratch
 from .options import Options

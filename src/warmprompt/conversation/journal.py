@@ -9,12 +9,12 @@ from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
+from ..assembly.facts import Fact, Head
+from ..assembly.order import USER_TURN
 from ..plain import digest
 from ..wire.base import Reply, ToolChange
-from .facts import Fact, Head
 from .history import History
 from .notes import Change, applied
-from .order import USER_TURN
 from .values import Known
 
 MOST_LINES = 8

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal
 
+from ..assembly.order import USER_TURN, Placed
+from ..events import Event
 from ..section import CALLERS_SYSTEM, FileSection, FileStatus, Precedence, Problem, Section
 from .draft import Draft
-from .events import Event
 from .lint import misspelt_names, volatile_text
 from .notes import Change
-from .order import USER_TURN, Placed
 from .recipe import Recipe
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..cache.simulate import Cause
+from ..cache.causes import Cause
 from ..prices import dollars
 from ..profiles import Profile
 from ..usage import Usage

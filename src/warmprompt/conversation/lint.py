@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
+from ..assembly.facts import Fact
 from ..section import Problem
-from .facts import Fact
 from .recipe import Recipe
 
 _FENCED = re.compile(r"^ *(```|~~~).*?(^ *\1|\Z)", re.MULTILINE | re.DOTALL)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from ..plain import Json
+from ..request_log import LOG_VERSION
 from ..wire.base import Reply, field, given
+from ..wire.copying import Copier
 from .draft import Draft
-from .history import Copier
 from .options import Options
 
-LOG_VERSION = 1
 #: Arguments of the SDKs and of LiteLLM that are no part of the request's body, and may hold secrets.
 _NOT_LOGGED = ("header", "api_key", "api_base", "base_url", "extra_query", "timeout", "authorization", "http_options")
 _OPENING = 80  # characters by which the audit finds a section

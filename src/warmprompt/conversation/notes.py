@@ -9,9 +9,9 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 from zlib import crc32
 
+from ..assembly.facts import Fact
 from ..plain import common_length
 from ..wording import Wording
-from .facts import Fact
 
 #: Characters up to which a section is restated whole, which is the easier form for a model.
 SMALL = 400

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
+from ..assembly.facts import Fact
+from ..assembly.split import split_system
 from ..cache.blocks import Block
 from ..cache.rules import unanswered_calls
 from ..errors import RequestError
@@ -14,11 +16,10 @@ from ..plain import Json
 from ..profiles import Profile
 from ..wire import wire_for
 from ..wire.base import Parts, Wire
-from .facts import Fact
-from .history import Copier, History, Turn, checked
+from ..wire.copying import Copier, checked
+from .history import History, Turn
 from .memory import Memory, Scratch
 from .options import Options
-from .split import split_system
 from .toolset import Toolset
 
 

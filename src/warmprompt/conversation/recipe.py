@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from ..assembly.facts import Fact
+from ..assembly.order import Placed, arrange
 from ..errors import PromptError
 from ..section import CALLERS_SYSTEM, DEFAULT_PRIORITY, Precedence, Section
-from .facts import Fact
-from .order import Placed, arrange
 
 if TYPE_CHECKING:
     from .values import Known, SharedValues

@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import asdict, astuple, is_dataclass
 from typing import Any, Generic, TypeVar
 
+from ..assembly.facts import Fact, Head
 from ..cache.simulate import Entry
 from ..errors import StateError
 from ..plain import Json, common_length, digest
@@ -24,7 +25,6 @@ from ..section import Content
 from ..usage import Usage
 from ..wire.base import ToolChange
 from ..wording import Wording
-from .facts import Fact, Head
 from .journal import Digests, Line, Receipt, Step
 from .ledger import Ledger, SectionCost
 from .memory import Memory

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
+from ..assembly.facts import Fact, Head
+from ..assembly.order import USER_TURN
 from ..cache.blocks import TokenCounter
+from ..events import Event
 from ..section import CALLERS_SYSTEM
 from .budget import Budget
 from .compose import lead_target
-from .events import Event
-from .facts import Fact, Head
 from .history import Turn
 from .journal import Line, Match, Step, continuation, matches
 from .notes import Change, applied, changes
-from .order import USER_TURN
 from .reading import Reading, follows_result
 from .recipe import Recipe
 from .values import Evaluation, Known

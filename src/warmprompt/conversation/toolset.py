@@ -11,7 +11,8 @@ from typing import Any
 from ..plain import Json
 from ..profiles import Profile
 from ..wire.base import ToolChange, Wire
-from .history import Copier, Turn, checked
+from ..wire.copying import Copier, checked
+from .history import Turn
 
 
 @dataclass(frozen=True)

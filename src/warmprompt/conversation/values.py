@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..errors import PromptError
+from ..events import Event
 from ..plain import digest
 from ..section import Content, FileSection, Section, argument_count, is_content
-from .events import Event
 from .fingerprint import code_of
 from .recipe import Recipe
 

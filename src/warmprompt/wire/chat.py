@@ -116,7 +116,7 @@ class Chat(Wire):
     def with_notes(self, message: Json, user: Sequence[str], system: Sequence[str], profile: Profile) -> list[Json]:
         first, *added = super().with_notes(message, user, system, profile)
         if system:
-            added[-1]["role"] = "developer" if profile.tokenizer == "openai" else "system"
+            added[-1]["role"] = profile.note_role
         if profile.markers:
             return [first, *added]
         # Some servers take only strings.

@@ -7,8 +7,10 @@ import json
 import os
 from dataclasses import dataclass
 
-from ..conversation.events import logger
-from ..plain import Json
+from .events import logger
+from .plain import Json
+
+LOG_VERSION = 1
 
 
 @dataclass(frozen=True)

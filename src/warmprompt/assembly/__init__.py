@@ -1,0 +1,1 @@
+"""What the prompt says now. Nothing here knows a request."""
