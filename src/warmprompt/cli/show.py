@@ -1,4 +1,4 @@
-"""`warmprompt show`"""
+"""`warmprompt show`: prepares a first request for a repository, and prints its layout."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from typing import Annotated, Any, get_args
 import typer
 from rich.console import Group, RenderableType
 
+from ..conversation.layout import Layout
 from ..errors import PromptError
 from ..plain import Json
 from ..profiles import Api, Route
@@ -55,62 +56,85 @@ def show(
     strict: Annotated[bool, typer.Option("--strict", help="Like --check, and a warning fails too.")] = False,
 ) -> None:
     """Show a prompt's zones, sections, tokens, breakpoints and instruction files."""
-    api: Api = "anthropic" if "claude" in model.lower() else "openai-chat"
     approved = [path.absolute() for path in approve or ()]
     options = {"convention": convention, "excludes": exclude, "approved": approved, "output_style": output_style}
     given: dict[str, Any] = {name: value for name, value in options.items() if value}
     if prompt and given:
         raise PromptError("--convention, --exclude, --approve and --output-style do not apply to your own --prompt.")
-    built = _imported(prompt, folder) if prompt else coding_agent(folder, model=model, **given)
+    built = _import_prompt(prompt, folder) if prompt else coding_agent(folder, model=model, **given)
+
+    api: Api = "anthropic" if "claude" in model.lower() else "openai-chat"
     chat = built.start(api=api, route=route)
-    chat.touch(*(_in_folder(path, folder) for path in touch or ()), *(nested_folders(folder) if nested else ()))
-    limit = {"max_tokens": 1024} if api == "anthropic" else {}
+    for path in touch or ():
+        chat.touch(_path_to_touch(path, folder))
+    if nested:
+        chat.touch(*nested_folders(folder))
     try:
-        request = asyncio.run(
-            chat.aprepare({"model": model, **limit, "messages": [{"role": "user", "content": _GREETING}]})
-        )
-    except Exception as error:
+        request = asyncio.run(chat.aprepare(_first_request(model, api)))
+    except Exception as error:  # the sections of the user's own prompt can raise anything
         if not prompt:
             raise
-        raise PromptError(" ".join([f"{prompt} failed with {error!r}.", *getattr(error, "__notes__", ())])) from error
+        notes = getattr(error, "__notes__", ())
+        raise PromptError(" ".join([f"{prompt} failed with {error!r}.", *notes])) from error
+
     layout = chat.layout()
     if as_json:
-        print(
-            json.dumps(
-                {**asdict(layout), "events": [event._asdict() for event in layout.events], "request": request}, indent=2
-            )
-        )
+        print(_json_report(layout, request))
     elif text:
-        print(printable(_text_of(request)))
+        print(printable(_prompt_text(request)))
     else:
-        _print(*layout_view(layout), *([] if prompt or nested else ["", _NOT_WALKED]))
-    if (strict and layout.problems) or (check and any(problem.severity == "error" for problem in layout.problems)):
+        view = list(layout_view(layout))
+        if not prompt and not nested:
+            view += ["", _NOT_WALKED]
+        _print_view(view)
+
+    has_error = any(problem.severity == "error" for problem in layout.problems)
+    if (check and has_error) or (strict and layout.problems):
         raise typer.Exit(1)
 
 
-def _print(*parts: RenderableType) -> None:
-    out, view = console(), Group(*parts)
+def _first_request(model: str, api: Api) -> Json:
+    messages = [{"role": "user", "content": _GREETING}]
+    if api == "anthropic":
+        return {"model": model, "max_tokens": 1024, "messages": messages}
+    return {"model": model, "messages": messages}
+
+
+def _json_report(layout: Layout, request: Json) -> str:
+    events = [event._asdict() for event in layout.events]
+    return json.dumps({**asdict(layout), "events": events, "request": request}, indent=2)
+
+
+def _print_view(view: list[RenderableType]) -> None:
+    """Print the view. In a pipe or a file, leave out the spaces that pad each line."""
+    out = console()
     if out.is_terminal:
-        out.print(view)
+        out.print(Group(*view))
         return
     with out.capture() as padded:
-        out.print(view)
-    print(*(line.rstrip(" ") for line in padded.get().split("\n")), sep="\n", end="")
+        out.print(Group(*view))
+    lines = [line.rstrip(" ") for line in padded.get().split("\n")]
+    print("\n".join(lines), end="")
 
 
-def _in_folder(path: Path, folder: Path) -> Path:
-    """A shell completes `repo/src/a.py`, where `src/a.py` is meant."""
-    completed = not (folder / path).exists() and path.exists() and real(path).is_relative_to(real(folder))
-    return real(path) if completed else path
+def _path_to_touch(path: Path, folder: Path) -> Path:
+    """Take `path` as relative to `folder`, or else as the shell completed it: `repo/src/a.py` for `src/a.py`."""
+    if (folder / path).exists():
+        return path
+    if path.exists() and real(path).is_relative_to(real(folder)):
+        return real(path)
+    return path
 
 
-def _imported(name: str, folder: Path) -> Prompt:
+def _import_prompt(name: str, folder: Path) -> Prompt:
+    """Import the `Prompt` that `MODULE:NAME` names, or call the function of that name for one."""
     if ":" not in name:
         raise PromptError(f"--prompt {name} needs the form MODULE:NAME, such as agent.prompts:PROMPT.")
     sys.path[:0] = [str(folder.resolve()), str(Path.cwd())]
     try:
         found = pkgutil.resolve_name(name)
-        found = found() if callable(found) else found
+        if callable(found):
+            found = found()
     except Exception as error:  # the user's module can raise anything
         raise PromptError(f"--prompt {name} cannot be loaded: {error!r}.") from error
     if not isinstance(found, Prompt):
@@ -118,10 +142,17 @@ def _imported(name: str, folder: Path) -> Prompt:
     return found
 
 
-def _text_of(request: Json) -> str:
-    contents = [request.get("system", []), *(message["content"] for message in request["messages"])]
-    texts = [
-        text for each in contents for text in ([each] if isinstance(each, str) else [part["text"] for part in each])
-    ]
-    before, _, after = "\n\n".join(text.strip("\n") for text in texts).rpartition(_GREETING)
-    return "\n\n".join(filter(None, (before.strip("\n"), after.strip("\n"))))
+def _prompt_text(request: Json) -> str:
+    """Return all the text of a request, less the greeting that stands in for the user's message."""
+    contents = [request.get("system", [])]
+    contents += [message["content"] for message in request["messages"]]
+    texts = []
+    for content in contents:
+        if isinstance(content, str):
+            texts.append(content)
+        else:
+            texts += [block["text"] for block in content]
+    whole = "\n\n".join(text.strip("\n") for text in texts)
+    before, _, after = whole.rpartition(_GREETING)
+    halves = [before.strip("\n"), after.strip("\n")]
+    return "\n\n".join(half for half in halves if half)

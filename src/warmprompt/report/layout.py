@@ -1,4 +1,4 @@
-"""A prompt's layout in the terminal."""
+"""Draws a prompt's layout for the terminal."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..conversation.layout import Layout, SectionLayout
-from ..section import Problem
+from ..section import Precedence, Problem
 from .terminal import printable, table
 
 _ZONES = {
@@ -21,7 +21,8 @@ _ZONES = {
     3: "Zone 3, this conversation",
     4: "First user turn, untrusted text",
 }
-_ONE_LINE = 67  # what 80 columns leave beside a label
+_SHARED_ZONES = (1, 2)
+_LINE_WIDTH = 67  # what 80 columns leave beside a label
 _COLOURS = {
     "loaded": "green",
     "waiting": "cyan",
@@ -33,108 +34,143 @@ _COLOURS = {
 
 
 def layout_view(layout: Layout) -> Iterator[RenderableType]:
+    """Yield everything that `warmprompt show` prints, from top to bottom."""
     shown = [section for section in layout.sections if section.status != "absent"]
+    absent = [section.name for section in layout.sections if section.status == "absent"]
     total = sum(section.tokens for section in shown)
+    declared = f"{layout.declared_sections:.0%} of sections, {layout.declared_tokens:.0%} of tokens"
+
     yield Text(printable(f"{layout.model}: {total:,} tokens in {len(shown)} sections (estimated)"), style="bold")
     if layout.precedence:
-        displaced = f", displacing {', '.join(layout.precedence.displaced)}" if layout.precedence.displaced else ""
-        yield printable(f"Source: {layout.precedence.winner}{displaced}")
+        yield printable(_source_line(layout.precedence))
     yield from _sections(shown)
-    if absent := [section.name for section in layout.sections if section.status == "absent"]:
-        yield from _part("Absent now", ", ".join(absent))
+    if absent:
+        yield from _titled("Absent now", ", ".join(absent))
     yield from _breakpoints(layout)
-    yield from _changes(shown)
+    yield from _change_costs(shown)
     yield from _inversions(layout)
-    yield from _part(
-        "Declared scopes", f"{layout.declared_sections:.0%} of sections, {layout.declared_tokens:.0%} of tokens"
-    )
+    yield from _titled("Declared scopes", declared)
     yield from _files(layout)
     yield from _problems(layout.problems)
 
 
-def _part(title: str, *body: RenderableType) -> Iterator[RenderableType]:
+def _titled(title: str, *body: RenderableType) -> Iterator[RenderableType]:
+    """Yield a blank line, a title, and the body indented below it."""
     yield ""
     yield Text(title, style="bold")
-    for each in body:
-        yield Padding(printable(each) if isinstance(each, str) else each, (0, 0, 0, 2), expand=False)
+    for item in body:
+        if isinstance(item, str):
+            item = printable(item)
+        yield Padding(item, (0, 0, 0, 2), expand=False)
+
+
+def _source_line(precedence: Precedence) -> str:
+    line = f"Source: {precedence.winner}"
+    if precedence.displaced:
+        line += f", displacing {', '.join(precedence.displaced)}"
+    return line
 
 
 def _sections(sections: list[SectionLayout]) -> Iterator[RenderableType]:
     rows = table("", ">tokens", ">share", ">offset", ">priority", "delivery")
     for zone, grouped in groupby(sections, attrgetter("zone")):
         members = list(grouped)
-        tokens, share = sum(each.tokens for each in members), sum(each.share for each in members)
+        tokens = sum(section.tokens for section in members)
+        share = sum(section.share for section in members)
         rows.add_row(_ZONES[zone], f"{tokens:,}", f"{share:.0%}", style="bold")
         for section in members:
-            marks = [*["no scope"] * (section.scope is None), *[section.status] * (section.status != "present")]
-            name = f"  {section.name}" + (f" ({', '.join(marks)})" if marks else "")
-            offset = "-" if section.offset is None else f"{section.offset:,}"
-            rows.add_row(
-                name, f"{section.tokens:,}", f"{section.share:.0%}", offset, str(section.priority), section.delivery
-            )
+            rows.add_row(*_section_cells(section))
     yield ""
     yield rows
-    if reasons := [f"{section.name}: {section.reason}" for section in sections if section.reason]:
-        yield from _part("Reasons", *reasons)
+    reasons = [f"{section.name}: {section.reason}" for section in sections if section.reason]
+    if reasons:
+        yield from _titled("Reasons", *reasons)
+
+
+def _section_cells(section: SectionLayout) -> list[str]:
+    remarks = []
+    if section.scope is None:
+        remarks.append("no scope")
+    if section.status != "present":
+        remarks.append(section.status)
+    name = f"  {section.name}"
+    if remarks:
+        name += f" ({', '.join(remarks)})"
+    offset = "-" if section.offset is None else f"{section.offset:,}"
+    return [name, f"{section.tokens:,}", f"{section.share:.0%}", offset, str(section.priority), section.delivery]
 
 
 def _breakpoints(layout: Layout) -> Iterator[RenderableType]:
     if not layout.max_breakpoints:
-        yield from _part("Breakpoints", "none: this model takes no markers")
+        yield from _titled("Breakpoints", "none: this model takes no markers")
         return
-    lines = [
-        f"after {point.after}: {point.ttl}, {point.tokens:,} tokens" + " (the caller's)" * point.callers
-        for point in layout.breakpoints
-    ]
+    lines = []
+    for point in layout.breakpoints:
+        line = f"after {point.after}: {point.ttl}, {point.tokens:,} tokens"
+        if point.callers:
+            line += " (the caller's)"
+        lines.append(line)
     marked = {point.after for point in layout.breakpoints}
-    zones = sorted({section.zone for section in layout.sections if section.tokens and section.zone < 3})
-    lines += [
-        f"none after zone {zone}: under the model's minimum without tools"
-        for zone in zones
-        if f"zone {zone}" not in marked
-    ]
-    yield from _part(f"Breakpoints: {len(layout.breakpoints)} of {layout.max_breakpoints}", *lines)
+    zones_with_text = {section.zone for section in layout.sections if section.tokens}
+    for zone in _SHARED_ZONES:
+        if zone in zones_with_text and f"zone {zone}" not in marked:
+            lines.append(f"none after zone {zone}: under the model's minimum without tools")
+    yield from _titled(f"Breakpoints: {len(layout.breakpoints)} of {layout.max_breakpoints}", *lines)
 
 
-def _changes(sections: list[SectionLayout]) -> Iterator[RenderableType]:
+def _change_costs(sections: list[SectionLayout]) -> Iterator[RenderableType]:
     rows = table("", ">here, at most", ">under two zones")
     for section in sections:
         if section.change_tokens is not None:
             rows.add_row(section.name, f"{section.change_tokens:,}", f"{section.change_tokens_two_zones:,} + history")
     if rows.row_count:
-        yield from _part("Tokens that one change bills again", rows)
+        yield from _titled("Tokens that one change bills again", rows)
 
 
 def _inversions(layout: Layout) -> Iterator[RenderableType]:
-    ahead: dict[str, list[str]] = {}
+    ahead_of: dict[str, list[str]] = {}
     for first, second in layout.inversions:
-        ahead.setdefault(second, []).append(first)
-    lines = [f"{name} follows the less important {', '.join(others)}" for name, others in ahead.items()]
+        ahead_of.setdefault(second, []).append(first)
+    lines = [f"{name} follows the less important {', '.join(others)}" for name, others in ahead_of.items()]
     if lines:
-        yield from _part("Priority inversions (zones and after= outrank priority)", *lines)
+        yield from _titled("Priority inversions (zones and after= outrank priority)", *lines)
 
 
 def _files(layout: Layout) -> Iterator[RenderableType]:
-    rows = _labelled((file.status, file.path, file.reason) for file in layout.files)
-    yield from _part("Instruction files", rows if layout.files else "none")
+    if not layout.files:
+        yield from _titled("Instruction files", "none")
+        return
+    rows = [(file.status, file.path, file.reason) for file in layout.files]
+    yield from _titled("Instruction files", _labelled_table(rows))
 
 
 def _problems(problems: Sequence[Problem]) -> Iterator[RenderableType]:
     if not problems:
-        yield from _part("No problems")
+        yield from _titled("No problems")
         return
-    places = ("".join(f"{part}:" for part in (problem.path, problem.line) if part) for problem in problems)
-    rows = ((problem.severity, place, problem.message) for problem, place in zip(problems, places, strict=True))
-    yield from _part("Problems", _labelled(rows))
+    rows = [(problem.severity, _location(problem), problem.message) for problem in problems]
+    yield from _titled("Problems", _labelled_table(rows))
 
 
-def _labelled(rows: Iterable[tuple[str, str, str]]) -> Table:
-    """A label, a file, and what is said of it: beside the file if that is short, else indented below it."""
-    made = table("", "")
-    made.show_header = False
-    for label, file, words in rows:
-        name, said = Text(printable(file)), Text(printable(words), "dim" if label == "loaded" else "")
-        below = file and len(file) + len(words) > _ONE_LINE
-        cell = Group(name, Padding(said, (0, 0, 0, 2))) if below else Text("  ").join(filter(None, (name, said)))
-        made.add_row(Text(label, style=_COLOURS[label]), cell)
-    return made
+def _location(problem: Problem) -> str:
+    """Return `file:line:`, or as much of it as is known."""
+    return "".join(f"{part}:" for part in (problem.path, problem.line) if part)
+
+
+def _labelled_table(rows: Iterable[tuple[str, str, str]]) -> Table:
+    """Make a table from rows of a coloured label, a file and a remark."""
+    labelled = table("", "")
+    labelled.show_header = False
+    for label, file, remark in rows:
+        style = "dim" if label == "loaded" else ""
+        labelled.add_row(Text(label, style=_COLOURS[label]), _file_with_remark(file, remark, style))
+    return labelled
+
+
+def _file_with_remark(file: str, remark: str, style: str) -> RenderableType:
+    """Put the remark beside the file if both fit on one line, else indented below it."""
+    file_text = Text(printable(file))
+    remark_text = Text(printable(remark), style)
+    if file and len(file) + len(remark) > _LINE_WIDTH:
+        return Group(file_text, Padding(remark_text, (0, 0, 0, 2)))
+    return Text("  ").join(text for text in (file_text, remark_text) if text)
