@@ -6,6 +6,8 @@ import random
 from warmprompt import Prompt, Section
 
 SONNET, OPUS, GPT, GLM = "claude-sonnet-4-6", "claude-opus-5-5", "gpt-5.6-sol", "glm-5.2"
+#: Patch this to make laying out fail for a reason that is not the caller's.
+RENDER = "warmprompt.conversation.pipeline.render"
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 

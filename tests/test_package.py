@@ -35,18 +35,6 @@ def layer(module):
     return next(index for index, names in enumerate(LAYERS) if module.split(".")[1] in names)
 
 
-def test_imports_point_down_the_layers():
-    upward = []
-    for path in PACKAGE.rglob("*.py"):
-        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
-                imported = [f"{source}.{alias.name}" for alias in node.names]
-                upward += [f"{module} imports {name}" for name in imported if layer(name) > layer(module)]
-    assert upward == []
-
-
 def test_importing_loads_no_third_party_module():
     code = "import sys; before = set(sys.modules); import warmprompt; print(*set(sys.modules) - before)"
     loaded = {name.split(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()}
@@ -85,3 +73,35 @@ def test_the_todo_example_shows_a_small_cost_beside_a_large_one(tmp_path):
 @pytest.mark.parametrize(("command", "usage"), [("show", "[OPTIONS] [DIR]"), ("audit", "[OPTIONS] [LOG]...")])
 def test_a_usage_line_marks_its_argument_once(command, usage):
     assert usage in Text.from_ansi(CliRunner().invoke(app, [command, "--help"]).output).plain
+
+
+def imports():
+    """(module, source, name) for each relative import in the package."""
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+                yield from ((module, source, alias.name) for alias in node.names)
+
+
+def test_imports_point_down_the_layers():
+    assert [(module, source) for module, source, name in imports() if layer(f"{source}.{name}") > layer(module)] == []
+
+
+def test_only_the_pipeline_calls_a_stage():
+    callers = {module for module, source, name in imports() if ".stages." in source and not name[0].isupper()}
+    assert callers == {"warmprompt.conversation.pipeline"}
+
+
+def test_clients_do_not_import_the_audit():
+    assert [module for module, source, _ in imports() if ".clients." in module and ".audit" in source] == []
+
+
+def test_no_private_name_is_used_outside_its_file():
+    assert [(module, name) for module, _, name in imports() if name.startswith("_")] == []
+    for path in PACKAGE.rglob("*.py"):
+        source = path.read_text(encoding="utf-8")
+        defined = {*re.findall(r"(?:self\.|def |^    )(_[a-z]\w*)", source, re.MULTILINE), "_replace", "_asdict"}
+        used = {node.attr for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
+        assert {name for name in used if re.match("_[a-z]", name)} <= defined, path.name

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .conversation.conversation import Conversation, Ping
-from .conversation.layout import Layout
-from .conversation.ledger import Forecast, Totals
+from .conversation.conversation import Conversation
+from .conversation.reports.costs import Forecast, Totals
+from .conversation.reports.layout import Layout
+from .conversation.reports.pings import Ping
 from .errors import LogError, PromptError, RequestError, StateError, WarmpromptError
 from .profiles import Profile
 from .prompt import Prompt
@@ -15,8 +16,9 @@ from .usage import Usage
 from .wording import Wording
 
 if TYPE_CHECKING:
-    from .clients.stores import MemoryStore, RedisStore
-    from .clients.wrap import conversation_of, unwrap, wrap
+    from .clients.sdk.wrap import conversation_of, unwrap, wrap
+    from .clients.stores.memory import MemoryStore
+    from .clients.stores.redis import RedisStore
     from .sources.agent import coding_agent, sub_agent
 
 __all__ = [
@@ -49,11 +51,11 @@ __all__ = [
 _LAZY = {
     "coding_agent": ".sources.agent",
     "sub_agent": ".sources.agent",
-    "MemoryStore": ".clients.stores",
-    "RedisStore": ".clients.stores",
-    "conversation_of": ".clients.wrap",
-    "unwrap": ".clients.wrap",
-    "wrap": ".clients.wrap",
+    "MemoryStore": ".clients.stores.memory",
+    "RedisStore": ".clients.stores.redis",
+    "conversation_of": ".clients.sdk.wrap",
+    "unwrap": ".clients.sdk.wrap",
+    "wrap": ".clients.sdk.wrap",
 }
 
 if not TYPE_CHECKING:

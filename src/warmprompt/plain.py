@@ -20,6 +20,11 @@ def digest(text: str) -> int:
     return int.from_bytes(sha256(text.encode("utf-8", "surrogatepass")).digest()[:8]) % _PRIME
 
 
+def short_digest(text: str) -> int:
+    """A digest of 32 bits, for values that are stored often and compared only in pairs."""
+    return digest(text) % 2**32
+
+
 def extend(key: int, next_digest: int) -> int:
     """The key of a sequence, from the key of all but its last item."""
     return (key * _MULTIPLIER + next_digest) % _PRIME

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from .assembly.budget import Budget
+from .assembly.definition import PromptDefinition, checked_sections
+from .assembly.evaluation import Evaluation, SharedValues
 from .assembly.order import arrange
 from .assembly.split import BOUNDARY
 from .cache.blocks import TokenCounter
-from .conversation.budget import Budget
 from .conversation.conversation import Conversation
-from .conversation.options import Options
-from .conversation.recipe import Recipe, checked_sections
-from .conversation.state import load
-from .conversation.values import Evaluation, SharedValues
+from .conversation.live import LiveState
+from .conversation.setup import Options, Setup
+from .conversation.state.dump_v1 import load
 from .errors import PromptError
 from .events import Event, logger
 from .plain import Json
@@ -55,45 +56,53 @@ class Prompt:
             raise PromptError(f"tokenizer={tokenizer!r} must be a function from text to its tokens or their count.")
         listed = checked_sections(_split(sections, boundary) if isinstance(sections, str) else sections)
         count = None if tokenizer is None else _counting(tokenizer)
-        self._recipe = Recipe(
-            arrange(listed), budget or DEFAULT_BUDGET, count, strict, boundary, precedence, SharedValues()
+        self.definition = PromptDefinition(
+            placed=arrange(listed),
+            budget=budget or DEFAULT_BUDGET,
+            tokenizer=count,
+            strict=strict,
+            boundary=boundary,
+            precedence=precedence,
+            shared=SharedValues(),
         )
 
     @property
     def sections(self) -> tuple[Section, ...]:
         """The sections, in the order in which they are sent."""
-        return self._recipe.sections
+        return self.definition.sections
 
     @property
     def precedence(self) -> Precedence | None:
         """Which source of a `coding_agent` prompt won, and what it displaced."""
-        return self._recipe.precedence
+        return self.definition.precedence
 
     def with_sections(self, *sections: Section) -> Prompt:
         """A copy with these sections too. One that has the name of an existing section replaces it."""
-        return self._of(self._recipe.with_sections(sections))
+        return self._of(self.definition.with_sections(sections))
 
     def without(self, *names: str) -> Prompt:
         """A copy without the named sections."""
         for name in names:
-            self._recipe.section(name)
-        return self._of(self._recipe.having([section for section in self.sections if section.name not in names]))
+            self.definition.section(name)
+        return self._of(self.definition.with_only([section for section in self.sections if section.name not in names]))
 
     def render(self, context: Any = None) -> str:
         """The current text of every section as one plain string, untrusted sections included.
 
         A budget counts only if it is in tokens, since there is no model to take a share of.
         """
-        recipe = self._recipe
-        evaluation = Evaluation(recipe, context, (), {}, can_wait=False)
-        facts, events = recipe.facts(run_now(evaluation.values({}, again=False))), list[Event]()
-        if recipe.budget > 1:
-            counter = TokenCounter(tokenizer=recipe.tokenizer)
-            facts, _, events = Budget(int(recipe.budget), recipe.by_name, counter, Wording()).fit(facts, {})
+        definition = self.definition
+        evaluation = Evaluation(definition, context, (), {}, can_wait=False)
+        passages, events = definition.passages(run_now(evaluation.values({}, refresh=False))), list[Event]()
+        if definition.budget > 1:
+            counter = TokenCounter(tokenizer=definition.tokenizer)
+            passages, _, events = Budget(int(definition.budget), definition.by_name, counter, Wording()).fit(
+                passages, {}
+            )
         for event in [*evaluation.events, *events]:
             logger.warning(event.message)
         return "\n\n".join(
-            fact._replace(tagged=":" in fact.name or not fact.trusted).shown(Wording()) for fact in facts
+            passage._replace(tagged=":" in passage.name or not passage.trusted).shown(Wording()) for passage in passages
         )
 
     def start(
@@ -118,22 +127,24 @@ class Prompt:
             keepalive: Plan pings for `keepalives()`, and count on their being sent.
             log: Gets a record of each recorded call; see `RequestLog`.
         """
-        return Conversation(self._recipe, Options(api, route, overrides_of(profile), ttl, keepalive), context, log)
+        options = Options(api=api, route=route, overrides=overrides_of(profile), ttl=ttl, keepalive=keepalive)
+        return Conversation(Setup(definition=self.definition, options=options, context=context, log=log), LiveState())
 
     def resume(
         self, state: Mapping[str, Any], *, context: Any = None, log: Callable[[Json], object] | None = None
     ) -> Conversation:
         """Go on with a dumped conversation. Where this prompt differs from the dumped one, the model gets notes."""
-        options, memory = load(state)
-        return Conversation(self._recipe, options, context, log, memory)
+        options, loaded = load(state)
+        setup = Setup(definition=self.definition, options=options, context=context, log=log)
+        return Conversation(setup, LiveState(loaded))
 
     def __repr__(self) -> str:
         return f"Prompt({', '.join(section.name for section in self.sections)})"
 
     @classmethod
-    def _of(cls, recipe: Recipe) -> Prompt:
+    def _of(cls, definition: PromptDefinition) -> Prompt:
         prompt = cls.__new__(cls)
-        prompt._recipe = recipe
+        prompt.definition = definition
         return prompt
 
 

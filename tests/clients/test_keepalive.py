@@ -9,10 +9,9 @@ import openai
 import pytest
 from clients.link import links
 from clients.provider import PATIENCE, App, thoughts
-from support import GPT, OPUS, extends, prose, user
+from support import GPT, OPUS, RENDER, extends, prose, user
 
 from warmprompt import conversation_of
-from warmprompt.conversation.draft import Drafter
 
 WARM = {"input_tokens": 0, "cache_read_input_tokens": 50_000, "cache_creation_input_tokens": 0, "output_tokens": 0}
 PING_PRICE = 0.01  # dollars for reading those tokens on Opus 5.5
@@ -134,7 +133,7 @@ def test_a_call_that_fell_back_on_another_worker_ends_the_pings(monkeypatch):
 
     def fall_back():
         now = app.now
-        monkeypatch.setattr(Drafter, "draft", None)
+        monkeypatch.setattr(RENDER, None)
         app.ask(store=two)
         app.now = now
 

@@ -11,10 +11,9 @@ import openai
 import pydantic
 import pytest
 from clients.provider import IDENTITY, PROMPT, App, Provider, in_reading_order, openai_app, thoughts, todo_in
-from support import GLM, GPT, OPUS, SONNET, assistant, call, extends, marked, said, text, user
+from support import GLM, GPT, OPUS, RENDER, SONNET, assistant, call, extends, marked, said, text, user
 
 from warmprompt import MemoryStore, Prompt, PromptError, RequestError, Section, conversation_of, unwrap, wrap
-from warmprompt.conversation.draft import Drafter
 
 
 class Answer(pydantic.BaseModel):
@@ -147,7 +146,7 @@ def test_the_tool_runner_goes_on_when_the_state_is_lost():
 
 
 def test_the_tool_runner_goes_on_after_a_failure(monkeypatch):
-    first, _, third = run_tools(App(), lambda: monkeypatch.setattr(Drafter, "draft", broken))
+    first, _, third = run_tools(App(), lambda: monkeypatch.setattr(RENDER, broken))
     assert extends(third, first)
 
 
@@ -347,7 +346,7 @@ def test_after_a_failure_the_call_goes_out_plain_and_the_next_one_recovers(monke
     with pytest.raises(anthropic.InternalServerError):
         app.ask()
     with monkeypatch.context() as patch:
-        patch.setattr(Drafter, "draft", broken)
+        patch.setattr(RENDER, broken)
         with pytest.raises(ZeroDivisionError):
             app.ask(strict=True)
         app.todo = "todo-second"
@@ -367,7 +366,7 @@ def test_the_plain_head_awaits_sections_on_every_api(monkeypatch):
         await asyncio.sleep(0)
         return "todo-awaited"
 
-    monkeypatch.setattr(Drafter, "draft", broken)
+    monkeypatch.setattr(RENDER, broken)
     app = App(kind=openai.AsyncOpenAI, prompt=Prompt([Section("todo", todo)]))
     history = [user("Hi."), assistant("Hello."), user("More.")]
     run(app.client().chat.completions.create(model=GLM, messages=history))

@@ -44,9 +44,9 @@ def test_another_conversation_reads_the_zones_that_it_shares(project, shared):
     for agent in Agent(prompt=textbook()), Agent(prompt=textbook(project)):
         agent.todo = f"todo of {len(cache.entries)}"
         agent.send()
-        draft = agent.chat._last("test")
-        outcome = cache.serve(draft.chain, draft.marks, draft.reading.profile, now=1)
-    assert shared <= predicted_usage(draft.chain, outcome, draft.reading.profile).read <= shared + 150
+        prepared = agent.chat._last("test")
+        outcome = cache.serve(prepared.rendered.chain, prepared.markers.marks, prepared.request.profile, now=1)
+    assert shared <= predicted_usage(prepared.rendered.chain, outcome, prepared.request.profile).read <= shared + 150
 
 
 def test_reported_usage_makes_the_forecast_exact():

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from support import GLM, GPT, OPUS, SONNET, Agent, call, extends, flat, prose, result, said, text
 
 from warmprompt import Prompt, Section
-from warmprompt.assembly.facts import Fact
+from warmprompt.assembly.passages import Passage
 from warmprompt.assembly.split import split_system
-from warmprompt.conversation.notes import applied, changes
+from warmprompt.conversation.content.notes import applied, changes
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ lines = (
 
 @given(lines, lines, st.booleans())
 def test_applying_a_note_gives_the_new_text(old, new, labelled):
-    told = {"s": Fact("s", old, 3, labelled=labelled)}
-    assert applied(told, changes(told, [Fact("s", new, 3)]))["s"].text == new
+    told = {"s": Passage("s", old, 3, labelled=labelled)}
+    assert applied(told, changes(told, [Passage("s", new, 3)]))["s"].text == new
 
 
 def test_untrusted_text_never_has_the_systems_authority():

@@ -2,10 +2,10 @@
 
 import pytest
 from mocks import anthropic_client
+from support import RENDER
 from wire.wire_kit import IDENTITY, count_key, prepare, start
 
 from warmprompt import Prompt, RequestError, Section, wrap
-from warmprompt.conversation.draft import Drafter
 
 MARK = {"cache_control": {"type": "ephemeral"}}
 USER = {"role": "user", "content": "Add it up."}
@@ -53,7 +53,7 @@ def test_a_threads_fixed_fields_outlast_a_failure(monkeypatch):
     client = wrap(bare, prompt=prompt, conversation="fixed fields", route="direct", profile={"inline_tools": True})
     thread = client.beta.messages.thread(model="claude-opus-5", max_tokens=9, **MARK)
     thread.send(USER)
-    monkeypatch.setattr(Drafter, "draft", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(RENDER, lambda *_, **__: 1 / 0)
     thread.send(USER)
     assert sent[1]["thread"] == CONTINUE
     assert sent[0].get("cache_control") == sent[1].get("cache_control")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from ..section import CALLERS_SYSTEM
-from .facts import Fact
+from .passages import Passage
 
 BOUNDARY = "__SYSTEM_PROMPT_DYNAMIC_BOUNDARY__"
 _LONGEST_TITLE = 60
@@ -21,7 +21,7 @@ _LANDMARK = re.compile(
 )
 
 
-def split_system(blocks: Sequence[tuple[str, str | None]], boundary: str) -> tuple[list[Fact], dict[int, str]]:
+def split_system(blocks: Sequence[tuple[str, str | None]], boundary: str) -> tuple[list[Passage], dict[int, str]]:
     """The pieces of a system prompt given as (text, marker's lifetime), and the zones whose end the caller marked.
 
     Text before the boundary is zone 1. Text up to the caller's last marker is zone 2, or, up to the first of
@@ -29,7 +29,7 @@ def split_system(blocks: Sequence[tuple[str, str | None]], boundary: str) -> tup
     """
     marked = [index for index, (_, ttl) in enumerate(blocks) if ttl]
     divided = next((index for index, (text, _) in enumerate(blocks) if boundary in text), None)
-    facts: list[Fact] = []
+    passages: list[Passage] = []
     marks: dict[int, str] = {}
     seen = Counter[str]()
     for index, (text, ttl) in enumerate(blocks):
@@ -42,10 +42,10 @@ def split_system(blocks: Sequence[tuple[str, str | None]], boundary: str) -> tup
                 seen[title] += 1
                 title = f"{title or 'part'} {seen[title]}" if seen[title] > 1 else title
                 name = f"{CALLERS_SYSTEM}:{title}" if title else CALLERS_SYSTEM
-                facts.append(Fact(name, piece, place, labelled=labelled, gap=gap))
-        if ttl and facts:
-            marks.setdefault(facts[-1].zone, ttl)
-    return facts, marks
+                passages.append(Passage(name, piece, place, labelled=labelled, gap=gap))
+        if ttl and passages:
+            marks.setdefault(passages[-1].zone, ttl)
+    return passages, marks
 
 
 @lru_cache(maxsize=32)

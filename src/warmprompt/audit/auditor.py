@@ -17,6 +17,7 @@ from ..plain import common_length
 from ..prices import dollars
 from ..usage import Usage
 from ..wire.copying import checked
+from ..wire.history_modes import InConversation
 from .advice import advice
 from .calls import Call, CallReader, Logged
 from .causes import Case
@@ -165,7 +166,10 @@ class Auditor:
         stored = max(outcome.writes, default=outcome.hit)
         stored = stored if call.chain.keys[stored] in self._server.cache.entries else -1
         sent = Sent(number, conversation, exchange.conversation, call, *moment, stored, scale)
-        handles = [exchange.response_id, logged.parts.continues if logged.parts.open_ended else None]
+        handles = [
+            exchange.response_id,
+            logged.parts.continues if isinstance(logged.parts.history, InConversation) else None,
+        ]
         self._lineage.add(sent, list(filter(None, handles)), parent)
         if parent:
             self._continued[parent.number] = parent.is_continued

@@ -64,7 +64,11 @@ class TokenCounter:
         tokens = self.text(block.text) + block.media * extra.media
         if block.kind == "tool":
             return max(1, tokens + extra.tool + (0 if before and before.kind == "tool" else extra.tools))
-        return max(1, tokens + extra.message * (block.part == 0) + extra.call * (block.kind in ("call", "result")))
+        if block.part == 0:
+            tokens += extra.message
+        if block.kind in ("call", "result"):
+            tokens += extra.call
+        return max(1, tokens)
 
 
 class Chain:

@@ -9,72 +9,79 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from ..conversation.conversation import Ping
+from ..conversation.reports.costs import forecast_of
+from ..conversation.reports.pings import Ping, pings_of
 from ..events import logger
 from ..plain import Json
 from ..prices import dollars
 from ..sync import run_now
 from ..usage import Usage
-from .binding import Call
+from .turn import Turn
 
-Send = Callable[[Json], Awaitable[Any]]
+SendPing = Callable[[Json], Awaitable[Any]]
 #: Of the interval. A ping that is later, as after the machine slept, would write the cache and not read it.
 _LATEST = 0.1
 _TASKS: set[asyncio.Task[None]] = set()  # an event loop holds its tasks only weakly
 
 
-def keep_warm(call: Call, send: Send) -> None:
+def keep_warm(turn: Turn, send: SendPing) -> None:
     """A sync client waits in a daemon thread, an async one in a task of the running loop."""
-    with call.slot.lock:
-        if not call.is_latest or not (pings := call.chat.keepalives()):
+    with turn.session.lock:
+        if not turn.is_latest or not (pings := pings_of(turn.pending.prepared)):
             return
-        call.slot.cancel_pings()
-        if call.binding.is_async:
+        turn.session.cancel_pings()
+        if turn.sessions.is_async:
             loop = asyncio.get_running_loop()
-            task = loop.create_task(_vigil(call, pings, send, asyncio.sleep), context=Context())
+            task = loop.create_task(_send_pings(turn, pings, send, asyncio.sleep), context=Context())
             _TASKS.add(task)
             task.add_done_callback(_TASKS.discard)
-            call.slot.cancel_pings = lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel)
+            turn.session.cancel_pings = lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel)
             return
         cancelled = threading.Event()
 
         async def wait(seconds: float) -> bool:
             return cancelled.wait(seconds)
 
-        call.slot.cancel_pings = cancelled.set
-        vigil = _vigil(call, pings, send, wait)
-        threading.Thread(target=run_now, args=(vigil,), name="warmprompt-keepalive", daemon=True).start()
+        turn.session.cancel_pings = cancelled.set
+        pinging = _send_pings(turn, pings, send, wait)
+        threading.Thread(target=run_now, args=(pinging,), name="warmprompt-keepalive", daemon=True).start()
 
 
-async def _vigil(call: Call, pings: Sequence[Ping], send: Send, wait: Callable[[float], Awaitable[Any]]) -> None:
-    binding, slot = call.binding, call.slot
-    grace = (pings[0].due - call.began) * _LATEST
+async def _send_pings(
+    turn: Turn, pings: Sequence[Ping], send: SendPing, wait: Callable[[float], Awaitable[Any]]
+) -> None:
+    sessions, session = turn.sessions, turn.session
+    grace = (pings[0].due - turn.pending.prepared.request.now) * _LATEST
     try:
-        forecast = call.chat.forecast()
-        price_of = partial(dollars, model=forecast.model, profile=binding.options.profile(forecast.model))
+        forecast = forecast_of(turn.pending.prepared)
+        price_of = partial(dollars, model=forecast.model, profile=turn.pending.prepared.request.profile)
         # The price list is slow to load.
         expected = Usage(read=forecast.read + forecast.written, uncached=forecast.uncached)
-        price = await asyncio.to_thread(price_of, expected) if binding.is_async else price_of(expected)
+        price = await asyncio.to_thread(price_of, expected) if sessions.is_async else price_of(expected)
         if price is None:
             logger.warning("No keep-alive is sent for %r: it has no list price to hold the budget to.", forecast.model)
             return
         for ping in pings:
-            if await wait(max(0, ping.due - binding.clock())) or not await binding.pull(slot):
+            if await wait(max(0, ping.due - sessions.clock())) or not await sessions.pull(session):
                 return
-            if not call.is_latest or binding.clock() > ping.due + grace or slot.spent + price > binding.ping_budget:
+            if (
+                not turn.is_latest
+                or sessions.clock() > ping.due + grace
+                or session.spent + price > sessions.ping_budget
+            ):
                 return
-            slot.spent += price  # a ping that is cancelled on its way is billed too
+            session.spent += price  # a ping that is cancelled on its way is billed too
             reply = await send(ping.request)
-            await binding.pull(slot)
-            if call.chat not in slot.chats.values():
+            await sessions.pull(session)
+            if turn.is_deleted:
                 return
-            usage = call.chat.record(reply, request=ping.request)
+            usage = turn.live.record_other(reply, turn.setup, ping.request)
             billed = (price_of(usage) if usage else None) or price
-            slot.spent, price = slot.spent + billed - price, billed
-            if call.is_latest:
-                await binding.push(slot)
+            session.spent, price = session.spent + billed - price, billed
+            if turn.is_latest:
+                await sessions.push(session)
             if usage and (usage.read or 0) < (usage.written or 0):
-                logger.warning("A keep-alive of conversation %r missed the cache, so no more are sent.", slot.name)
+                logger.warning("A keep-alive of conversation %r missed the cache, so no more are sent.", session.name)
                 return
     except Exception as error:
-        logger.warning("A keep-alive of conversation %r failed, so no more are sent: %r", slot.name, error)
+        logger.warning("A keep-alive of conversation %r failed, so no more are sent: %r", session.name, error)

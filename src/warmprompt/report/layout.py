@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..conversation.layout import Layout, SectionLayout
+from ..conversation.reports.layout import Layout, SectionLayout
 from ..section import Precedence, Problem
 from .terminal import printable, table
 

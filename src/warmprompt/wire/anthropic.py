@@ -12,6 +12,8 @@ from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
 from .base import Parts, Reply, ToolChange, Wire, count, field, given, listed, model_of, without
+from .betas import BETA_HEADER, with_betas
+from .history_modes import Inline, InThread
 
 _KINDS: dict[str, Kind] = {
     "image": "media",
@@ -59,15 +61,14 @@ class Anthropic(Wire):
 
     def parse(self, request: Mapping[str, Any]) -> Parts:
         system, thread = request.get("system"), request.get("thread")
+        previous = field(thread, "previous_message_id")
         return Parts(
             model_of(request),
             listed(request, "tools"),
             self.parts({"content": system}) if isinstance(system, str) else listed(request, "system"),
             listed(request, "messages", required=True),
             automatic=top_level_ttl(request),
-            held=bool(thread),
-            continues=field(thread, "previous_message_id"),
-            head_is_fixed=bool(field(thread, "previous_message_id")),
+            history=InThread(previous) if previous else Inline(stored=bool(thread)),
         )
 
     def role(self, message: Json) -> Role:
@@ -79,7 +80,7 @@ class Anthropic(Wire):
         role, content = self.role(message), message["content"]
         lasting = message.get("clear_at") in (None, "never")
         if isinstance(content, str):
-            return [Block(role, "text", content, 0, lasting and bool(content.strip()))]
+            return [Block(role, "text", content, markable=lasting and bool(content.strip()))]
         return [_block(role, part, index, lasting) for index, part in enumerate(content)]
 
     def tool_block(self, tool: Json) -> Block:
@@ -87,7 +88,9 @@ class Anthropic(Wire):
         name = _TOOLSET + server if server else tool.get("name") or tool["type"]
         text = compact(without(tool, "cache_control"))
         deferred = bool(tool.get("defer_loading"))
-        return Block("tools", "deferred" if deferred else "tool", text, 0, not deferred, ttl_of(tool), name)
+        return Block(
+            "tools", "deferred" if deferred else "tool", text, markable=not deferred, ttl=ttl_of(tool), ref=name
+        )
 
     def repaired(self, message: Json) -> tuple[Json, str | None]:
         content = message["content"]
@@ -141,7 +144,9 @@ class Anthropic(Wire):
         if system:
             prepared["system"] = system
         # The set of betas is part of the cached prompt, so they are sent from the first request on.
-        betas = [_INLINE_TOOLS_BETA] * has_inline_tools(profile) + [_SCOPE_BETA] * profile.global_scope
+        betas = [_INLINE_TOOLS_BETA] if has_inline_tools(profile) else []
+        if profile.global_scope:
+            betas.append(_SCOPE_BETA)
         return _with_betas(prepared, betas) if betas else prepared
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
@@ -192,9 +197,11 @@ class Anthropic(Wire):
 def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
     kind, ttl = part["type"], ttl_of(part) if "cache_control" in part else None
     if kind == "text":
-        return Block(role, "text", part["text"], index, lasting and bool(part["text"].strip()), ttl)
+        return Block(role, "text", part["text"], part=index, markable=lasting and bool(part["text"].strip()), ttl=ttl)
     if kind == "tool_use":
-        return Block(role, "call", f"{part['name']} {compact(part['input'])}", index, True, ttl, part["id"])
+        return Block(
+            role, "call", f"{part['name']} {compact(part['input'])}", part=index, markable=True, ttl=ttl, ref=part["id"]
+        )
     if kind == "tool_result":
         text, media = part.get("content") or "", 0
         if not isinstance(text, str):
@@ -202,17 +209,19 @@ def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:
             text, media = "\n".join(block.text for block in inner), sum(block.media for block in inner)
             ttl = ttl or next((block.ttl for block in inner if block.ttl), None)
         text = f"error: {text}" if part.get("is_error") else text
-        return Block(role, "result", text, index, True, ttl, part["tool_use_id"], media)
+        return Block(role, "result", text, part=index, markable=True, ttl=ttl, ref=part["tool_use_id"], media=media)
     if _KINDS.get(kind) == "thinking":
         signature = part.get("signature") or part.get("data") or ""
-        return Block(role, "thinking", part.get("thinking") or "", index, False, ttl, signature)
+        return Block(role, "thinking", part.get("thinking") or "", part=index, markable=False, ttl=ttl, ref=signature)
     text = compact(without(_unmarked_inside(part), "cache_control"))
     ttl = ttl or next(filter(None, map(ttl_of, _inner(part))), None)
     if _KINDS.get(kind) == "media" and field(part, "source", "type") not in ("text", "content"):
-        return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
+        return Block(role, "media", f"[{kind} {digest(text)}]", part=index, markable=True, ttl=ttl, media=1)
     if kind == "compaction" and part.get("content", "") is None:  # it failed, and the server passes over it
-        return Block(role, "other", text, index, True, ttl)
-    return Block(role, _KINDS.get(kind, "other"), text, index, lasting and kind not in _UNMARKABLE, ttl)
+        return Block(role, "other", text, part=index, markable=True, ttl=ttl)
+    return Block(
+        role, _KINDS.get(kind, "other"), text, part=index, markable=lasting and kind not in _UNMARKABLE, ttl=ttl
+    )
 
 
 def _inner(part: Json) -> list[Json]:
@@ -242,8 +251,7 @@ def has_inline_tools(profile: Profile) -> bool:
 def _with_betas(prepared: Json, betas: list[str]) -> Json:
     """`extra_headers` works on every method of the SDK, but would hide a `betas` argument."""
     headers = dict(prepared.get("extra_headers") or {})
-    name = next((name for name in headers if name.lower() == "anthropic-beta"), None)
-    if name is None and given(prepared.get("betas")):
+    has_header = any(name.lower() == BETA_HEADER for name in headers)
+    if not has_header and given(prepared.get("betas")):
         return prepared | {"betas": list(dict.fromkeys([*prepared["betas"], *betas]))}
-    present = [beta.strip() for beta in headers[name].split(",")] if name else []
-    return prepared | {"extra_headers": headers | {name or "anthropic-beta": ",".join(dict.fromkeys(present + betas))}}
+    return prepared | {"extra_headers": headers | with_betas(headers, betas)}

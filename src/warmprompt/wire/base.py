@@ -13,10 +13,12 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 from ..cache.blocks import Block, Kind, Role
+from ..cache.rows import Settings
 from ..errors import RequestError
 from ..plain import Json, compact
 from ..profiles import THIRTY_MINUTES, TWELVE_HOURS, Profile
 from ..usage import Usage
+from .history_modes import HistoryMode, Inline
 
 MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -30,12 +32,14 @@ class Parts:
     system: list[Any]  #: The parts of the system prompt.
     messages: list[Any]
     automatic: str | None = None  #: The lifetime of a breakpoint that the provider itself would place at the end.
-    held: bool = False  #: The server keeps this request's messages.
-    continues: str | None = None  #: The id of the response, or the conversation, that the server will put first.
-    open_ended: bool = False  #: `continues` names a conversation, which may still be empty.
-    head_is_fixed: bool = False  #: The server has the system prompt and tools, and refuses to be sent them again.
+    history: HistoryMode = Inline()  # noqa: RUF009 (it is frozen)
     inherited_ttl: str | None = None  #: Of a marker that names none, where that is not the model's default.
     keeps_implicit: bool = False  #: The caller has OpenAI place its own breakpoint beside the markers.
+
+    @property
+    def continues(self) -> str | None:
+        """The id of the history that the server puts first, if it does."""
+        return None if isinstance(self.history, Inline) else self.history.id
 
     def automatic_under(self, profile: Profile) -> str | None:
         """OpenAI's implicit breakpoint, known by its lifetime, is not placed by other models behind the same API."""
@@ -86,10 +90,10 @@ class Wire(ABC):
     @abstractmethod
     def tool_block(self, tool: Json) -> Block: ...
 
-    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
+    def settings(self, request: Mapping[str, Any], model: str) -> Settings:
         """The model, and the options that stand before the tools, the system prompt and the messages."""
         first, second, third = (settings_block({key: request.get(key) for key in keys}) for keys in self.settings_keys)
-        return _settings("model", model), first, second, third
+        return Settings(_settings("model", model), first, second, third)
 
     def plain_text(self, part: Json) -> str | None:
         """A part's text, if that and a marker are all that it holds."""

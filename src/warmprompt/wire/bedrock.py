@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import Any
 
 from ..cache.blocks import Block, Kind, Role
+from ..cache.rows import Settings
 from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
@@ -37,17 +38,17 @@ class Bedrock(Wire):
                 tools[-1] = {**tools[-1], **tool}  # so that it travels with its tool; `assemble` parts them again
         return Parts(model, tools, listed(request, "system"), listed(request, "messages", required=True))
 
-    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
+    def settings(self, request: Mapping[str, Any], model: str) -> Settings:
         extra = request.get("additionalModelRequestFields")
         options = {key: field(extra, key) for key in (*_THINKING, "output_config")}
         options |= {
             "toolChoice": field(request, "toolConfig", "toolChoice"),
             "outputConfig": request.get("outputConfig"),
         }
-        name, first, second, third = super().settings(request, model)
+        settings = super().settings(request, model)
         if "nova" in model:  # where a change of toolChoice loses the system prompt too
-            return name, first, settings_block(options), third
-        return name, first, second, settings_block(options)
+            return settings._replace(before_system=settings_block(options))
+        return settings._replace(before_messages=settings_block(options))
 
     def role(self, message: Json) -> Role:
         if message.get("role") not in _ROLES:
@@ -65,12 +66,12 @@ class Bedrock(Wire):
             elif blocks:
                 blocks[-1].ttl = _ttl(part)
             else:  # nothing precedes it here, so it is moved back, unless that would empty the message
-                blocks.append(Block(role, "other", "", index, len(content) == 1, _ttl(part)))
+                blocks.append(Block(role, "other", "", part=index, markable=len(content) == 1, ttl=_ttl(part)))
         return blocks
 
     def tool_block(self, tool: Json) -> Block:
         name = (tool.get("systemTool") or tool["toolSpec"])["name"]
-        return Block("tools", "tool", compact(without(tool, _POINT)), 0, True, _ttl(tool), name)
+        return Block("tools", "tool", compact(without(tool, _POINT)), markable=True, ttl=_ttl(tool), ref=name)
 
     def marker_of(self, part: Json) -> str | None:
         return _ttl(part)
@@ -194,22 +195,32 @@ def _signature(reasoning: Json) -> str:
 
 def _block(role: Role, part: Json, index: int) -> Block:
     if "text" in part:
-        return Block(role, "text", part["text"], index, bool(part["text"].strip()))
+        return Block(role, "text", part["text"], part=index, markable=bool(part["text"].strip()))
     if call := part.get("toolUse"):
         kind: Kind = "other" if call.get("type") == "server_tool_use" else "call"
         text = f"{call['name']} {compact(call['input'])}"
-        return Block(role, kind, text, index, True, ref=call["toolUseId"])
+        return Block(role, kind, text, part=index, markable=True, ref=call["toolUseId"])
     if result := part.get("toolResult"):
         inner = [_block(role, each, 0) for each in result["content"]]
-        text = "error: " * (result.get("status") == "error") + "\n".join(block.text for block in inner)
+        text = "\n".join(block.text for block in inner)
+        if result.get("status") == "error":
+            text = f"error: {text}"
         markable = not inner or inner[-1].kind != "media" or inner[-1].markable
-        return Block(role, "result", text, index, markable, None, result["toolUseId"], sum(b.media for b in inner))
+        return Block(
+            role,
+            "result",
+            text,
+            part=index,
+            markable=markable,
+            ref=result["toolUseId"],
+            media=sum(b.media for b in inner),
+        )
     if reasoning := part.get("reasoningContent"):
         return Block(
-            role, "thinking", field(reasoning, "reasoningText", "text") or "", index, ref=_signature(reasoning)
+            role, "thinking", field(reasoning, "reasoningText", "text") or "", part=index, ref=_signature(reasoning)
         )
     if medium := next((key for key in _MEDIA if key in part), None):
         # A point right after a video, or any document but a PDF, can be refused.
         markable = medium in ("image", "audio") or part[medium].get("format") == "pdf"
-        return Block(role, "media", f"[{medium} {digest(compact(part))}]", index, markable, media=1)
-    return Block(role, "other", compact(part.get("json", part)), index, _UNMARKABLE.isdisjoint(part))
+        return Block(role, "media", f"[{medium} {digest(compact(part))}]", part=index, markable=markable, media=1)
+    return Block(role, "other", compact(part.get("json", part)), part=index, markable=_UNMARKABLE.isdisjoint(part))

@@ -59,7 +59,9 @@ class Chat(Wire):
         implicit = "30m" if field(request, "prompt_cache_options", "mode") != "explicit" else None
         automatic = top_level_ttl(request) or implicit
         model, tools = model_of(request), listed(request, "tools")
-        return Parts(model, tools, system, messages[len(first) :], automatic, keeps_implicit=keeps_implicit(request))
+        return Parts(
+            model, tools, system, messages[len(first) :], automatic=automatic, keeps_implicit=keeps_implicit(request)
+        )
 
     def _system_parts(self, message: Any) -> list[Json]:
         parts = self.parts(dict(message))
@@ -78,23 +80,33 @@ class Chat(Wire):
         if not isinstance(content, str):
             blocks = [_block(role, part, index) for index, part in enumerate(content or ())]
         elif is_result:
-            blocks = [Block(role, "result", content, 0, bool(content.strip()), None, message["tool_call_id"])]
+            blocks = [Block(role, "result", content, markable=bool(content.strip()), ref=message["tool_call_id"])]
         else:
-            blocks = [Block(role, "text", content, 0, bool(content.strip()))] if content else []
+            blocks = [Block(role, "text", content, markable=bool(content.strip()))] if content else []
         if is_result and not isinstance(content, str):
             text, ttl = "\n".join(block.text for block in blocks), next((b.ttl for b in blocks if b.ttl), None)
             markable = bool(blocks) and blocks[-1].markable
-            blocks = [Block(role, "result", text, max(0, len(blocks) - 1), markable, ttl, message["tool_call_id"])]
+            blocks = [
+                Block(
+                    role,
+                    "result",
+                    text,
+                    part=max(0, len(blocks) - 1),
+                    markable=markable,
+                    ttl=ttl,
+                    ref=message["tool_call_id"],
+                )
+            ]
         if blocks and message.get("cache_control"):
             blocks[-1].ttl = ttl_of(message)
         if role != "assistant":
             return blocks
         for call in message.get("tool_calls") or ():
-            blocks.append(Block(role, "call", _call_text(call), len(blocks), ref=call.get("id") or ""))
+            blocks.append(Block(role, "call", _call_text(call), part=len(blocks), ref=call.get("id") or ""))
         if message.keys().isdisjoint(_SIGNED_THINKING):
             return blocks
         thinking = [
-            Block(role, "thinking", field(part, "text") or field(part, "thinking") or "", -1, ref=_signature(part))
+            Block(role, "thinking", field(part, "text") or field(part, "thinking") or "", part=-1, ref=_signature(part))
             for key in _SIGNED_THINKING
             for part in message.get(key) or ()
         ]
@@ -102,7 +114,9 @@ class Chat(Wire):
 
     def tool_block(self, tool: Json) -> Block:
         name = field(tool, tool.get("type", "function"), "name") or tool["type"]
-        return Block("tools", "tool", compact(without(tool, "cache_control")), 0, True, ttl_of(tool), name)
+        return Block(
+            "tools", "tool", compact(without(tool, "cache_control")), markable=True, ttl=ttl_of(tool), ref=name
+        )
 
     def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
         for before, message in pairwise(messages):
@@ -248,11 +262,11 @@ def _as_string(message: Json) -> Json:
 def _block(role: Role, part: Json, index: int) -> Block:
     kind, ttl = part["type"], marker_ttl(part)
     if kind == "text":
-        return Block(role, "text", part["text"], index, bool(part["text"].strip()), ttl)
+        return Block(role, "text", part["text"], part=index, markable=bool(part["text"].strip()), ttl=ttl)
     text = compact(without(part, *MARKERS))
     if kind in _MEDIA:
-        return Block(role, "media", f"[{kind} {digest(text)}]", index, True, ttl, media=1)
-    return Block(role, "other", text, index, False, ttl)
+        return Block(role, "media", f"[{kind} {digest(text)}]", part=index, markable=True, ttl=ttl, media=1)
+    return Block(role, "other", text, part=index, markable=False, ttl=ttl)
 
 
 def _call_text(call: Json) -> str:

@@ -14,6 +14,7 @@ from itertools import groupby
 from typing import Any
 
 from ..cache.blocks import Block, Role
+from ..cache.rows import Settings
 from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
@@ -76,11 +77,12 @@ class Gemini(Wire):
         tool = self.mapping(tool)
         rest = {key: value for key, value in _except(tool, "functionDeclarations").items() if value is not None}
         functions = _several(_get(tool, "functionDeclarations"))
-        return [{"functionDeclarations": [function]} for function in functions] + [rest] * bool(rest)
+        declared = [{"functionDeclarations": [function]} for function in functions]
+        return [*declared, rest] if rest else declared
 
-    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
-        name, _, second, third = super().settings(request, model)
-        return name, settings_block({"cachedContent": _get(_options(request), "cachedContent")}), second, third
+    def settings(self, request: Mapping[str, Any], model: str) -> Settings:
+        cached = settings_block({"cachedContent": _get(_options(request), "cachedContent")})
+        return super().settings(request, model)._replace(before_tools=cached)
 
     def role(self, message: Json) -> Role:
         if message.get("role") not in _ROLES:
@@ -132,10 +134,10 @@ class Gemini(Wire):
         if tools:
             live = dict(_named_tools(options))
             functions = [function for tool in tools for function in tool.get("functionDeclarations", ())]
-            options["tools"] = [
-                *[{"functionDeclarations" if is_rest else "function_declarations": functions}] * bool(functions),
-                *(live[tool[_LIVE]] if _LIVE in tool else tool for tool in tools if "functionDeclarations" not in tool),
-            ]
+            key = "functionDeclarations" if is_rest else "function_declarations"
+            others = [tool for tool in tools if "functionDeclarations" not in tool]
+            options["tools"] = [{key: functions}] if functions else []
+            options["tools"] += [live[tool[_LIVE]] if _LIVE in tool else tool for tool in others]
         has_config = options or request.get("config")
         prepared = options if is_rest else dict(request) | ({"config": options} if has_config else {})
         return prepared | {"contents": messages}
@@ -207,17 +209,17 @@ def _is_part(item: Any) -> bool:
 
 def _block(role: Role, part: Json, index: int) -> Block:
     if part.get("thought"):
-        return Block(role, "thinking", part.get("text") or "", index, ref=compact(_get(part, "thoughtSignature")))
+        return Block(role, "thinking", part.get("text") or "", part=index, ref=compact(_get(part, "thoughtSignature")))
     if part.get("text") is not None:
-        return Block(role, "text", part["text"], index)
+        return Block(role, "text", part["text"], part=index)
     # Ids are optional, so a result is matched to its call by name.
     if call := _get(part, "functionCall"):
-        return Block(role, "call", f"{call['name']} {compact(call.get('args') or {})}", index, ref=call["name"])
+        return Block(role, "call", f"{call['name']} {compact(call.get('args') or {})}", part=index, ref=call["name"])
     if result := _get(part, "functionResponse"):
         media = _several(result.get("parts"))
         text = compact(result.get("response")) + "".join(f" [media {digest(compact(each))}]" for each in media)
-        return Block(role, "result", text, index, ref=result["name"], media=len(media))
+        return Block(role, "result", text, part=index, ref=result["name"], media=len(media))
     text = compact({_camel(key): value for key, value in part.items() if value is not None})
     if _get(part, "inlineData") or _get(part, "fileData"):
-        return Block(role, "media", f"[media {digest(text)}]", index, media=1)
-    return Block(role, "other", text, index)
+        return Block(role, "media", f"[media {digest(text)}]", part=index, media=1)
+    return Block(role, "other", text, part=index)

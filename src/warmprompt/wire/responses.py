@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..cache.blocks import Block, Kind, Role
+from ..cache.rows import Settings
 from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
@@ -26,6 +27,7 @@ from .base import (
     without,
 )
 from .chat import choice_mode, in_explicit_mode, keeps_implicit, marker, marker_ttl, opening
+from .history_modes import AfterResponse, HistoryMode, InConversation, Inline
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _MEDIA = ("input_image", "input_file", "input_audio", "input_video", "computer_screenshot")
@@ -44,18 +46,17 @@ class Responses(Wire):
         for key in ("system", "messages"):
             if given(request.get(key)):
                 raise RequestError(f"Responses takes 'instructions' and 'input', not {key!r}. Is it for another api?")
-        conversation, instructions, items = _conversation(request), request.get("instructions"), request.get("input")
-        continues = conversation or request.get("previous_response_id") or None
+        instructions, items, history = request.get("instructions"), request.get("input"), _history_mode(request)
+        continues = not isinstance(history, Inline)
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
         else:
             items = listed(request, "input", required=not (continues or request.get("prompt")))
-        held = bool(conversation) or request.get("store") is not False
         if given(instructions) and not isinstance(instructions, str):
             raise RequestError(f"The request's 'instructions' must be text, not {type(instructions).__name__}.")
         system = [self.text(instructions)] if isinstance(instructions, str) else []
         # A continuation repeats the instructions but not the messages, so only one of the two can be the prompt.
-        first = [] if continues or (held and instructions) else opening(items)
+        first = [] if continues or (history.stored and instructions) else opening(items)
         first = first[: next((at for at, item in enumerate(first) if _type(item) != "message"), None)]
         system += [part for item in first for part in self.parts(dict(item))]
         options = request.get("prompt_cache_options")
@@ -65,15 +66,13 @@ class Responses(Wire):
             listed(request, "tools"),
             system,
             items[len(first) :],
-            automatic,
-            held,
-            continues,
-            open_ended=bool(conversation),
+            automatic=automatic,
+            history=history,
             inherited_ttl="12h" if field(options, "ttl") == "12h" else None,
             keeps_implicit=keeps_implicit(request),
         )
 
-    def settings(self, request: Mapping[str, Any], model: str) -> tuple[Block, Block, Block, Block]:
+    def settings(self, request: Mapping[str, Any], model: str) -> Settings:
         return super().settings({**request, "reasoning": field(request, "reasoning", "effort")}, model)  # not `summary`
 
     def role(self, message: Json) -> Role:
@@ -93,7 +92,7 @@ class Responses(Wire):
         if kind == "message":
             content = message["content"]
             if isinstance(content, str):
-                return [Block(role, "text", content, 0, role != "assistant" and bool(content.strip()))]
+                return [Block(role, "text", content, markable=role != "assistant" and bool(content.strip()))]
             return [_block(role, part, index) for index, part in enumerate(content)]
         if kind == "reasoning":
             summary = "\n".join(part["text"] for part in message.get("content") or message.get("summary") or ())
@@ -104,7 +103,9 @@ class Responses(Wire):
             inner = [_block(role, part, 0) for part in self.parts({"content": message["output"]})]
             text, media = "\n".join(block.text for block in inner), sum(block.media for block in inner)
             ttl = next((block.ttl for block in inner if block.ttl), None)
-            return [Block(role, "result", text, 0, bool(inner) and inner[-1].markable, ttl, ref, media)]
+            return [
+                Block(role, "result", text, markable=bool(inner) and inner[-1].markable, ttl=ttl, ref=ref, media=media)
+            ]
         text = compact(message if kind == "item_reference" else without(message, *_BOOKKEEPING))
         if kind == "computer_call_output":
             return [Block(role, "result", f"[{kind} {digest(text)}]", ref=ref, media=1)]
@@ -211,6 +212,13 @@ def _conversation(request: Mapping[str, Any]) -> str | None:
     return conversation if isinstance(conversation, str) else field(conversation, "id")
 
 
+def _history_mode(request: Mapping[str, Any]) -> HistoryMode:
+    if conversation := _conversation(request):
+        return InConversation(conversation)
+    stored, previous = request.get("store") is not False, request.get("previous_response_id")
+    return AfterResponse(previous, stored) if previous else Inline(stored)
+
+
 def _signature(item: Any) -> str:
     return str(field(item, "signature") or field(item, "id") or field(item, "encrypted_content") or "")
 
@@ -229,8 +237,12 @@ def _marked(parts: list[Json], marks: Mapping[int, str | None]) -> list[Json]:
 def _block(role: Role, part: Json, index: int) -> Block:
     kind, ttl = part["type"], marker_ttl(part)
     if kind in ("input_text", "output_text", "text"):
-        return Block(role, "text", part["text"], index, role != "assistant" and bool(part["text"].strip()), ttl)
+        return Block(
+            role, "text", part["text"], part=index, markable=role != "assistant" and bool(part["text"].strip()), ttl=ttl
+        )
     text = compact(without(part, *MARKERS))
     if kind in _MEDIA:
-        return Block(role, "media", f"[{kind} {digest(text)}]", index, kind in _MEDIA[:3], ttl, media=1)
-    return Block(role, "other", text, index, False, ttl)
+        return Block(
+            role, "media", f"[{kind} {digest(text)}]", part=index, markable=kind in _MEDIA[:3], ttl=ttl, media=1
+        )
+    return Block(role, "other", text, part=index, markable=False, ttl=ttl)

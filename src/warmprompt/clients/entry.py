@@ -1,0 +1,37 @@
+"""A session as the bytes of one entry in a store."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from ..errors import StateError
+from ..plain import Json
+
+ENTRY_VERSION = 1
+
+
+class Entry(NamedTuple):
+    """What workers share of one conversation id."""
+
+    name: str
+    calls: int
+    spent: float
+    dumps: dict[str, Json]  #: By API, the one that was used last at the end.
+
+
+def encode(entry: Entry) -> bytes:
+    """Write an entry."""
+    row = [ENTRY_VERSION, entry.name, entry.calls, entry.spent, entry.dumps]
+    return json.dumps(row, separators=(",", ":")).encode()
+
+
+def decode(stored: bytes, expected_name: str) -> Entry:
+    """Read an entry. It raises if that is damaged, of a newer format, or another conversation's."""
+    version, *row = json.loads(stored)
+    if version != ENTRY_VERSION:
+        raise StateError(f"Its format is {version!r:.20}, and this release reads {ENTRY_VERSION}.")
+    name, calls, spent, dumps = row
+    if name != expected_name:
+        raise StateError("It belongs to another conversation.")
+    return Entry(name=name, calls=int(calls), spent=float(spent), dumps=dumps)

@@ -1,0 +1,132 @@
+"""The settings that a client's conversations share, and the way to each one's session."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from ..conversation.setup import Options, Setup
+from ..errors import PromptError
+from ..plain import Json
+from ..profiles import Api, Profile, Route, overrides_of
+from ..prompt import Prompt
+from ..request_log import RequestLog
+from .session import Session
+from .stores.base import Store, StoreAccess, is_async, origin_of
+from .stores.memory import MemoryStore
+from .stores.redis import RedisStore
+
+_LONGEST_NAME = 1024
+_NO_SECTIONS = Prompt()
+_DEFAULT_STORE = MemoryStore()
+#: Live sessions in front of the shared stores. They spare reading a history again, and serve while a store is down.
+_LIVE = MemoryStore(256)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sessions:
+    """Its coroutines wait only if `is_async`, so that sync and async clients run the same code."""
+
+    setup: Setup  #: Its `api` is the one that the client is assumed to use until a call shows otherwise.
+    store: MemoryStore | Store
+    clock: Callable[[], float]
+    ping_budget: float
+    is_async: bool
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        api: Api,
+        route: Route,
+        can_wait: bool,
+        prompt: Prompt | None = None,
+        context: Any = None,
+        store: Any = None,
+        clock: Callable[[], float] | None = None,
+        ttl: str = "auto",
+        profile: Profile | Mapping[str, Any] | None = None,
+        keepalive: float = 0,
+        log: str | os.PathLike[str] | Callable[[Json], object] | None = None,
+        strict: bool = False,
+    ) -> Sessions:
+        """Check the options of `wrap`, which describes them."""
+        if not isinstance(prompt, Prompt | None):
+            raise PromptError(f"prompt must be a Prompt, not {type(prompt).__name__}; use Prompt(text) for plain text.")
+        if keepalive is True or not isinstance(keepalive, int | float) or not keepalive >= 0:
+            raise PromptError(f"keepalive={keepalive!r} must be the dollars that pings may cost, such as 0.50.")
+        if not (clock is None or callable(clock)):
+            raise PromptError(f"clock={clock!r} must be a function that returns seconds, such as time.time.")
+        if not (log is None or callable(log) or isinstance(log, str | os.PathLike)):
+            raise PromptError(f"log={log!r} must be a file's path or a function.")
+        store = _checked_store(store, can_wait)
+        definition = (prompt or _NO_SECTIONS).definition
+        options = Options(
+            api=api,
+            route=route,
+            overrides=overrides_of(profile),
+            ttl=ttl,
+            keepalive=keepalive > 0,
+            needs_record=not isinstance(store, MemoryStore),
+        )
+        setup = Setup(
+            definition=replace(definition, strict=True) if strict else definition,
+            options=options,
+            context=context,
+            log=RequestLog(log) if isinstance(log, str | os.PathLike) else log,
+        )
+        return cls(setup=setup, store=store, clock=clock or time.time, ping_budget=keepalive, is_async=can_wait)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes can use the store too."""
+        return not isinstance(self.store, MemoryStore)
+
+    def setup_for(self, api: str, name: str) -> Setup:
+        """Return the setup of one conversation on one API."""
+        setup = self.setup
+        if api != setup.options.api:
+            setup = replace(setup, options=replace(setup.options, api=cast(Api, api)))
+        if isinstance(setup.log, RequestLog):
+            setup = replace(setup, log=replace(setup.log, conversation=name))
+        return setup
+
+    def session(self, name: str) -> Session:
+        """Return this process's copy of a conversation. With a shared store it may be stale until it is pulled."""
+        if isinstance(self.store, MemoryStore):
+            return self.store.session(name)
+        return _LIVE.session(name, origin_of(self.store))
+
+    async def pull(self, session: Session) -> bool:
+        """Bring a session up to date, and say whether the store answered."""
+        return isinstance(self.store, MemoryStore) or await session.pull(StoreAccess(self.store, self.is_async))
+
+    async def push(self, session: Session) -> None:
+        """Save a session."""
+        if not isinstance(self.store, MemoryStore):
+            await session.push(StoreAccess(self.store, self.is_async), self.setup.options)
+
+    async def delete(self, name: str) -> None:
+        """Forget a conversation, here and in the store. It raises if the store cannot be reached."""
+        self.session(name).clear()
+        if not isinstance(self.store, MemoryStore):
+            await StoreAccess(self.store, self.is_async).delete(name)
+
+
+def checked_name(name: object) -> str:
+    """Return a conversation's id, or raise if it is none."""
+    if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
+        raise PromptError(f"conversation={name!r:.60} must be an id as text, of 1 to {_LONGEST_NAME} characters.")
+    return name
+
+
+def _checked_store(store: Any, can_wait: bool) -> MemoryStore | Store:
+    if store is None or isinstance(store, MemoryStore):
+        return store or _DEFAULT_STORE
+    shared: Store = store if hasattr(store, "swap") and isinstance(store, Store) else RedisStore(store)
+    if is_async(shared) and not can_wait:
+        raise PromptError("A sync client cannot wait for an async store; give it a plain one, such as redis.Redis.")
+    return shared

@@ -1,0 +1,1 @@
+"""What a request is made of: its head, history, tools, notes and thinking."""

@@ -1,0 +1,175 @@
+"""What has to be said so that the model's picture equals the current values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import accumulate
+from typing import Literal, NamedTuple
+from zlib import crc32
+
+from ...assembly.passages import Passage
+from ...plain import common_length
+from ...wording import Wording
+
+#: Characters up to which a section is restated whole, which is the easier form for a model.
+SMALL = 400
+_LONG_LINE = 600
+_MOST_CONTEXT = 8  # lines
+_QUOTED_ENDS = 4
+_MOST_COMPARISONS = 4_000_000
+
+
+class Hunk(NamedTuple):
+    """One run of changed lines."""
+
+    start: int  #: In characters of the old text.
+    removed: str
+    added: str
+    before: str = ""  #: Unchanged lines, as many as it takes to show the place. With none, an addition is at the end.
+    after: str = ""
+
+
+class Change(NamedTuple):
+    """One passage's part of a note. An `edited` one has its text in its hunks; a `withdrawn` one has a quote."""
+
+    kind: Literal["added", "replaced", "edited", "withdrawn", "latest"]
+    passage: Passage
+    hunks: tuple[Hunk, ...] = ()
+
+    def shown(self, wording: Wording) -> str:
+        template, text = getattr(wording, self.kind), self.passage.text
+        if self.kind == "edited":
+            text = "\n".join(line for hunk in self.hunks for line in _hunk_lines(hunk, wording.cut))
+        elif self.kind == "withdrawn" and text:
+            template, text = wording.edited, "\n".join(_prefixed("-", text))
+        return wording.envelope(template, self.passage.name, text, trusted=self.passage.trusted)
+
+    @property
+    def length(self) -> int:
+        return len(self.passage.text) + sum(len(line) for hunk in self.hunks for line in _hunk_lines(hunk))
+
+
+def joined(note: Iterable[Change], wording: Wording) -> str:
+    """Return the text of a note."""
+    return "\n".join(change.shown(wording) for change in note)
+
+
+def changes(visible: Mapping[str, Passage], passages: Sequence[Passage]) -> tuple[Change, ...]:
+    """Return the note that turns what is visible into these passages.
+
+    A visible passage with no text is one of which we do not know what the model has seen.
+    """
+    present = {passage.name for passage in passages}
+    withdrawn = [_withdrawal(passage) for name, passage in visible.items() if name not in present]
+    changed = [
+        passage for passage in passages if passage.name not in visible or visible[passage.name].text != passage.text
+    ]
+    return (*withdrawn, *(_change(visible.get(passage.name), passage) for passage in changed))
+
+
+def applied(visible: Mapping[str, Passage], note: Iterable[Change]) -> dict[str, Passage]:
+    """What the model knows after a note."""
+    known = dict(visible)
+    for kind, passage, hunks in note:
+        if kind == "withdrawn":
+            known.pop(passage.name, None)
+        elif kind == "edited" and passage.name in known and known[passage.name].text:
+            text = known[passage.name].text + "\n"
+            for hunk in reversed(hunks):
+                text = text[: hunk.start] + hunk.added + text[hunk.start + len(hunk.removed) :]
+            known[passage.name] = passage._replace(text=text[:-1])
+        else:
+            known[passage.name] = passage
+    return known
+
+
+def _change(old: Passage | None, new: Passage) -> Change:
+    if old is None:
+        return Change("added", new._replace(labelled=True))
+    whole = Change("replaced", new._replace(labelled=True))
+    if not old.text or (old.labelled and len(new.text) <= SMALL):
+        return whole
+    # Text that the model cannot tell by its name is identified by quoting the lines that go.
+    hunks, is_clear = _hunks(old.text, new.text)
+    edit = Change("edited", new._replace(text="", labelled=old.labelled), hunks)
+    return whole if old.labelled and (not is_clear or edit.length * 2 > len(new.text)) else edit
+
+
+def _withdrawal(passage: Passage) -> Change:
+    return Change("withdrawn", passage._replace(text="" if passage.labelled else _ends_of(passage.text)))
+
+
+def _ends_of(text: str) -> str:
+    units = _units(text.removesuffix("\n"))
+    if len(units) > 2 * _QUOTED_ENDS + 1:
+        units[_QUOTED_ENDS:-_QUOTED_ENDS] = ["[...]\n"]
+    return "".join(units).removesuffix("\n")
+
+
+def _hunks(old_text: str, new_text: str) -> tuple[tuple[Hunk, ...], bool]:
+    """The differences, and whether each can stand in one place only."""
+    old, new = _units(old_text), _units(new_text)
+    start = common_length(old, new)
+    end = common_length(old[start:][::-1], new[start:][::-1])
+    was, now = old[start : len(old) - end], new[start : len(new) - end]
+    spans = [(0, len(was), 0, len(now))]
+    if 0 < len(was) * len(now) <= _MOST_COMPARISONS:
+        spans = [opcode[1:] for opcode in SequenceMatcher(None, was, now).get_opcodes() if opcode[0] != "equal"]
+    hunks, is_clear = [], True
+    offsets, whole = [0, *accumulate(map(len, old))], old_text + "\n"
+    for first, last, new_first, new_last in spans:
+        place = _place(whole, offsets, start + first, start + last)
+        is_clear &= place is not None
+        begin, stop = offsets[start + first], offsets[start + last]
+        low, high = place or (offsets[max(0, start + first - 1)], stop)
+        added = "".join(now[new_first:new_last])
+        hunks.append(Hunk(begin, whole[begin:stop], added, whole[low:begin], whole[stop:high]))
+    return tuple(hunks), is_clear
+
+
+def _place(text: str, offsets: Sequence[int], first: int, last: int) -> tuple[int, int] | None:
+    """The shortest stretch around these lines that the text holds only once."""
+    lines = len(offsets) - 1
+    if first == lines:
+        return len(text), len(text)
+    for extra in range(_MOST_CONTEXT + 1):
+        low, high = offsets[max(0, first - extra)], offsets[min(lines, last + max(0, extra - first))]
+        stretch = text[low:high]
+        if stretch.strip() and text.find(stretch) == text.rfind(stretch):
+            return low, high
+    return None
+
+
+def _units(text: str) -> list[str]:
+    """Lines with their ends. A very long line is cut further, at places that an edit elsewhere does not move."""
+    units: list[str] = []
+    for line in text.split("\n"):
+        units += [line + "\n"] if len(line) <= _LONG_LINE else _phrases(line + "\n")
+    return units
+
+
+def _phrases(line: str) -> Iterator[str]:
+    start = 0
+    for word in re.finditer(r"[^\s。]*[\s。]+", line):
+        ends_sentence = word[0].rstrip().endswith((".", "!", "?", "。"))
+        if ends_sentence or word.end() == len(line) or crc32(word[0].encode("utf-8", "replace")) % 16 == 0:
+            yield line[start : word.end()]
+            start = word.end()
+
+
+def _hunk_lines(hunk: Hunk, cut: str | None = None) -> list[str]:
+    """Every removed line is quoted, but for those that the budget cut, or a cut would make the request longer."""
+    is_cut = cut and hunk.removed and hunk.added.endswith(cut + "\n")
+    removed = _ends_of(hunk.removed) + "\n" if is_cut else hunk.removed
+    return [
+        *_prefixed(" ", hunk.before),
+        *_prefixed("-", removed),
+        *_prefixed("+", hunk.added),
+        *_prefixed(" ", hunk.after),
+    ]
+
+
+def _prefixed(sign: str, text: str) -> list[str]:
+    return [f"{sign} {line}" for line in text.removesuffix("\n").split("\n")] if text else []

@@ -1,0 +1,59 @@
+"""What happens to a request, from top to bottom. Each stage takes frozen values and returns one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..assembly.evaluation import Evaluation
+from .setup import Setup
+from .stages.edit import edit_history
+from .stages.evaluate import evaluate
+from .stages.finish import Prepared, finish
+from .stages.mark import place_markers
+from .stages.match import match_history
+from .stages.parse import parse
+from .stages.predict import predict
+from .stages.render import render
+from .stages.update import Rebuild, Update, plan_new_head, plan_update, reason_to_start_anew
+from .state.state import State, WorkCache
+
+
+async def lay_out(
+    body: Mapping[str, Any],
+    setup: Setup,
+    state: State,
+    work: WorkCache,
+    *,
+    now: float,
+    can_wait: bool,
+    head_only: bool = False,
+) -> Prepared:
+    """Work out the request to send. Neither `body` nor `state` is changed."""
+    evaluation = Evaluation(setup.definition, setup.context, state.touched, state.epochs, can_wait=can_wait)
+
+    request = parse(body, setup, state, work, now=now, head_only=head_only)
+    match = match_history(request, setup, state)
+    update: Update | Rebuild | None = reason_to_start_anew(request, match, has_branches=bool(state.branches))
+    if update is None:
+        values = await evaluate(request, match, setup, state, evaluation, refresh=False)
+        update = plan_update(request, match, values, setup)
+    if isinstance(update, Rebuild):
+        values = await evaluate(request, match, setup, state, evaluation, refresh=True)
+        update = plan_new_head(request, values, setup, update)
+    evaluation.warn_of_drift()
+    history = edit_history(request, match, update, setup, work)
+    rendered = render(request, update, history, work)
+    markers = place_markers(request, match, rendered, setup, state)
+    prediction = predict(request, match, update, history, rendered, markers=markers, setup=setup, state=state)
+    return finish(
+        request,
+        match,
+        values,
+        update,
+        history,
+        rendered=rendered,
+        markers=markers,
+        prediction=prediction,
+        section_events=evaluation.events,
+    )

@@ -1,0 +1,1 @@
+"""Descriptions of prepared requests: layout, lint, costs and log records."""
