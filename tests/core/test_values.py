@@ -151,3 +151,17 @@ def test_one_prompt_serves_many_threads_without_mixing_them():
         for number, sent in enumerate(pool.map(converse, range(8))):
             assert sent.count("user-") == sent.count(f"user-{number}") == 20
     assert runs["g"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*since its snapshot")
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_rebuild_refreshes_snapshots(strict):
+    state = {"day": "Monday", "grant": "read"}
+    day = Section("day", lambda: state["day"], scope="conversation")
+    grant = Section("grant", lambda: state["grant"], delivery="rewrite", reason="It must vanish.")
+    agent = Agent(day, grant, strict=strict)
+    agent.send()
+    state.update(day="Tuesday", grant="write")
+    head = said(agent.turn(), "system")
+    assert "Tuesday" in head
+    assert "Monday" not in head

@@ -74,6 +74,7 @@ class Evaluation:
         self._definition, self._context, self._touched, self._epochs = definition, context, tuple(touched), epochs
         self._can_wait = can_wait
         self._computed: dict[str, CachedValue] = {}
+        self._fresh: dict[str, Content] = {}  #: What the drift check found. A rebuild takes it for the new snapshot.
         self.events: list[Event] = []
 
     async def values(self, before: Mapping[str, CachedValue], *, refresh: bool) -> dict[str, CachedValue]:
@@ -127,6 +128,8 @@ class Evaluation:
         return digest(f"{functions.fingerprint} {self._epochs.get(section.name, 0)} {watched}")
 
     async def _content(self, section: Section) -> Content:
+        if section.name in self._fresh:
+            return self._fresh[section.name]
         return _checked(await self._awaited(section, self._start(section)))
 
     async def _global(self, section: Section, stamp: int | None) -> CachedValue:
@@ -157,8 +160,10 @@ class Evaluation:
         return task if begun_at == stamp and not task.done() and task.get_loop() is asyncio.get_running_loop() else None
 
     async def _check_for_drift(self, section: Section, before: CachedValue) -> None:
-        self._computed[section.name] = before
-        if await self._content(section) != before.content:
+        if section.name in self._fresh:
+            return
+        self._fresh[section.name] = await self._content(section)
+        if self._fresh[section.name] != before.content:
             message = f"Section {section.name!r} has changed since its snapshot; give it watch= or scope='turn'."
             self.events.append(Event("drift", message, section.name))
 
