@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 from collections.abc import Sequence
 from hashlib import sha256
@@ -40,3 +41,8 @@ compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_s
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many leading items two sequences share."""
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+
+
+def as_text(value: object) -> str:
+    """Stand in for a value that JSON cannot hold."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

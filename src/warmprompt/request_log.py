@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import os
 from dataclasses import dataclass
 
 from .events import logger
-from .plain import Json
+from .plain import Json, as_text
 
 LOG_VERSION = 1
 
@@ -27,13 +26,9 @@ class RequestLog:
 
     def __call__(self, record: Json) -> None:
         named = record | {"conversation": self.conversation} if self.conversation else record
-        line = json.dumps(named, separators=(",", ":"), default=_as_text) + "\n"
+        line = json.dumps(named, separators=(",", ":"), default=as_text) + "\n"
         try:
             with open(self.path, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(line.encode())
         except OSError as error:  # the call itself has succeeded, and its reply must not be lost
             logger.warning("A call was not logged: %s", error)
-
-
-def _as_text(value: object) -> str:
-    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

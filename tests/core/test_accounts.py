@@ -248,3 +248,12 @@ def test_a_history_that_holds_notes_is_pointed_out():
     agent.history = agent.turn()["messages"]
     agent.turn()
     assert "Keep your own history" in agent.chat.layout().events[-1].message
+
+
+def test_record_finds_a_request_that_went_through_json():
+    records = []
+    agent = Agent(log=records.append)
+    first = json.loads(json.dumps(agent.send(stop_sequences=("END",), extra_body={"top_k": 3})))
+    agent.turn()
+    agent.chat.record(usage(0, 2345, 3), request=first)
+    assert [len(record["request"]["messages"]) for record in records] == [1]

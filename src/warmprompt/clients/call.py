@@ -20,6 +20,7 @@ from ..events import logger
 from ..plain import Json
 from ..wire import base, wire_for
 from ..wire.betas import BETA_HEADER, with_betas
+from ..wire.bodies import body_of
 from ..wire.endpoints import Endpoint
 from ..wire.history_modes import InConversation
 from ..wire.streams import StreamedResponse
@@ -88,11 +89,6 @@ class Call:
             return json.loads(self._whole)
         except ValueError:  # the caller stopped reading
             return None
-
-
-def body_of(prepared: Json) -> Json:
-    """Return the JSON that an SDK would send for these keyword arguments."""
-    return base.without(prepared, "extra_headers", "extra_body") | (prepared.get("extra_body") or {})
 
 
 async def begin(sessions: Sessions, name: str, endpoint: Endpoint, body: Json) -> Call:

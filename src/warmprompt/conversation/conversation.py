@@ -73,11 +73,10 @@ class Conversation:
 
         Args:
             response: A response, a dict with "usage", or in turn the chunks of a stream that carry usage.
-            request: What `prepare` returned, if calls overlap. By default, the last request.
+            request: What `prepare` returned, or a copy of it, if calls overlap. By default, the last request.
         """
         with self._live.lock:
-            calls = reversed(self._live.calls)
-            call = next((call for call in calls if request is None or call.prepared.body is request), None)
+            call = self._live.call_for(request)
             if call is None:
                 return self._live.record_other(response, self._setup, request)
             return self._live.record(call, response, self._setup)

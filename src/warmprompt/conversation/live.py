@@ -14,6 +14,7 @@ from ..events import log_events
 from ..usage import Usage
 from ..wire import wire_for
 from ..wire.base import Reply
+from ..wire.bodies import as_sent
 from .pipeline import lay_out
 from .reports.costs import charge_sections, miss_of
 from .reports.log_record import is_whole, log_record
@@ -70,6 +71,18 @@ class LiveState:
             self.calls = deque([*waiting, call], _MOST_IN_FLIGHT)
         log_events(event for event in prepared.events if event not in already_logged)
         return call
+
+    def call_for(self, request: Mapping[str, Any] | None) -> PendingCall | None:
+        """Find the call in flight that sent this request, even if it has been through JSON. None is the newest."""
+        newest_first = list(reversed(self.calls))
+        for call in newest_first:
+            if request is None or call.prepared.body is request:
+                return call
+        if request is None or not newest_first:
+            return None
+        sent = as_sent(request)
+        equal = [call for call in newest_first if as_sent(call.prepared.body) == sent]
+        return min(equal, key=lambda call: call.reply is not None, default=None)
 
     def record(self, call: PendingCall, response: Any, setup: Setup) -> Usage | None:
         """Remember the response to a call, or one chunk of it."""

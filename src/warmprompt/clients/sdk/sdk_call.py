@@ -9,8 +9,9 @@ from typing import Any
 
 from ...plain import Json
 from ...wire.base import given
+from ...wire.bodies import body_of
 from ...wire.endpoints import endpoint_of
-from ..call import Call, begin, body_of
+from ..call import Call, begin
 from ..sessions import Sessions
 from .encoding import Encoder
 from .tap import tap
