@@ -13,7 +13,7 @@ from typing import Annotated, Any, get_args
 import typer
 from rich.console import Group, RenderableType
 
-from ..conversation.layout import Layout
+from ..conversation.reports.layout import Layout
 from ..errors import PromptError
 from ..plain import Json
 from ..profiles import Api, Route

@@ -36,6 +36,7 @@ class Call:
 
     prepared: Json  #: As an SDK's keyword arguments: the body, with `extra_headers` and `extra_body`.
     turn: Turn | None = None  #: None if the response is of no interest.
+    is_unchanged: bool = False  #: The body is the caller's own, so an adapter sends the original bytes.
     send_ping: SendPing | None = None  #: Set by an adapter that can send keep-alives.
     _stream: StreamedResponse = field(default_factory=StreamedResponse)
     _whole: bytearray = field(default_factory=bytearray)
@@ -82,6 +83,10 @@ class Call:
         except Exception:
             logger.exception("A reply in conversation %r was not recorded.", turn.session.name)
 
+    async def refused(self, status: int, error: bytes) -> Call | None:
+        """Say that the provider answered with an error, and return a call to send in its place, if one could help."""
+        return None
+
     def _fed(self) -> Any:
         if not self._whole:
             return self._stream.response()
@@ -91,8 +96,10 @@ class Call:
             return None
 
 
-async def begin(sessions: Sessions, name: str, endpoint: Endpoint, body: Json) -> Call:
-    """Lay a request out in the named conversation. Only a turn is remembered."""
+async def begin(sessions: Sessions, name: str | None, endpoint: Endpoint, body: Json, *, host: str = "") -> Call:
+    """Lay a request out in the named conversation, or with no name by itself. Only a turn is remembered."""
+    if sessions.current_mode() != "on" or name is None:
+        return Call(body, is_unchanged=True)
     api, is_turn = endpoint.api, endpoint.purpose == "turn"
     session, setup = sessions.session(name), sessions.setup_for(api, name)
     reachable, now = await sessions.pull(session), sessions.clock()
@@ -105,7 +112,7 @@ async def begin(sessions: Sessions, name: str, endpoint: Endpoint, body: Json) -
     try:
         prepared = await live.lay_out(body, setup, now=now, can_wait=sessions.is_async)
     except AlreadyPreparedError:
-        return Call(body)
+        return Call(body, is_unchanged=True)
     except Exception as error:
         if setup.definition.strict:
             raise

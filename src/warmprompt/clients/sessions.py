@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from ..conversation.setup import Options, Setup
 from ..errors import PromptError
@@ -14,6 +14,7 @@ from ..plain import Json
 from ..profiles import Api, Profile, Route, overrides_of
 from ..prompt import Prompt
 from ..request_log import RequestLog
+from .report import CallReport, Mode
 from .session import Session
 from .stores.base import Store, StoreAccess, is_async, origin_of
 from .stores.memory import MemoryStore
@@ -35,6 +36,10 @@ class Sessions:
     clock: Callable[[], float]
     ping_budget: float
     is_async: bool
+    mode: Mode
+    on_call: Callable[[CallReport], object] | None
+    #: Keeps conversations and habits apart within the store: a digest of an endpoint and a credential, or nothing.
+    namespace: str = ""
 
     @classmethod
     def of(
@@ -52,6 +57,9 @@ class Sessions:
         keepalive: float = 0,
         log: str | os.PathLike[str] | Callable[[Json], object] | None = None,
         strict: bool = False,
+        mode: Mode = "on",
+        on_call: Callable[[CallReport], object] | None = None,
+        keep_results: int | None = None,
     ) -> Sessions:
         """Check the options of `wrap`, which describes them."""
         if not isinstance(prompt, Prompt | None):
@@ -62,6 +70,8 @@ class Sessions:
             raise PromptError(f"clock={clock!r} must be a function that returns seconds, such as time.time.")
         if not (log is None or callable(log) or isinstance(log, str | os.PathLike)):
             raise PromptError(f"log={log!r} must be a file's path or a function.")
+        if not (on_call is None or callable(on_call)):
+            raise PromptError(f"on_call={on_call!r} must be a function that takes a report, such as print.")
         store = _checked_store(store, can_wait)
         definition = (prompt or _NO_SECTIONS).definition
         options = Options(
@@ -70,6 +80,7 @@ class Sessions:
             overrides=overrides_of(profile),
             ttl=ttl,
             keepalive=keepalive > 0,
+            keep_results=keep_results,
             needs_record=not isinstance(store, MemoryStore),
         )
         setup = Setup(
@@ -78,14 +89,31 @@ class Sessions:
             context=context,
             log=RequestLog(log) if isinstance(log, str | os.PathLike) else log,
         )
-        return cls(setup=setup, store=store, clock=clock or time.time, ping_budget=keepalive, is_async=can_wait)
+        return cls(
+            setup=setup,
+            store=store,
+            clock=clock or time.time,
+            ping_budget=keepalive,
+            is_async=can_wait,
+            mode=_checked_mode(mode, f"mode={mode!r}"),
+            on_call=on_call,
+        )
+
+    def within(self, namespace: str) -> Sessions:
+        """Return the same settings for another namespace of the store."""
+        return self if namespace == self.namespace else replace(self, namespace=namespace)
+
+    def current_mode(self) -> Mode:
+        """Return the mode of the next call. The operator's `WARMPROMPT_MODE` outranks the application's."""
+        chosen = os.environ.get("WARMPROMPT_MODE", "").strip().lower()
+        return _checked_mode(chosen, f"WARMPROMPT_MODE={chosen!r}") if chosen else self.mode
 
     @property
     def is_shared(self) -> bool:
         """Whether other processes can use the store too."""
         return not isinstance(self.store, MemoryStore)
 
-    def setup_for(self, api: str, name: str) -> Setup:
+    def setup_for(self, api: str, name: str | None) -> Setup:
         """Return the setup of one conversation on one API."""
         setup = self.setup
         if api != setup.options.api:
@@ -97,8 +125,8 @@ class Sessions:
     def session(self, name: str) -> Session:
         """Return this process's copy of a conversation. With a shared store it may be stale until it is pulled."""
         if isinstance(self.store, MemoryStore):
-            return self.store.session(name)
-        return _LIVE.session(name, origin_of(self.store))
+            return self.store.session(name, self.namespace)
+        return _LIVE.session(self._key(name), origin_of(self.store))
 
     async def pull(self, session: Session) -> bool:
         """Bring a session up to date, and say whether the store answered."""
@@ -113,7 +141,10 @@ class Sessions:
         """Forget a conversation, here and in the store. It raises if the store cannot be reached."""
         self.session(name).clear()
         if not isinstance(self.store, MemoryStore):
-            await StoreAccess(self.store, self.is_async).delete(name)
+            await StoreAccess(self.store, self.is_async).delete(self._key(name))
+
+    def _key(self, name: str) -> str:
+        return f"{self.namespace}/{name}" if self.namespace else name
 
 
 def checked_name(name: object) -> str:
@@ -121,6 +152,12 @@ def checked_name(name: object) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME:
         raise PromptError(f"conversation={name!r:.60} must be an id as text, of 1 to {_LONGEST_NAME} characters.")
     return name
+
+
+def _checked_mode(mode: str, given_as: str) -> Mode:
+    if mode not in get_args(Mode):
+        raise PromptError(f"{given_as} is unknown; use one of {', '.join(get_args(Mode))}.")
+    return cast(Mode, mode)
 
 
 def _checked_store(store: Any, can_wait: bool) -> MemoryStore | Store:

@@ -23,6 +23,7 @@ class Options:
     overrides: Mapping[str, Any]
     ttl: str
     keepalive: bool
+    keep_results: int | None = None
     #: Trust a thinking block only if its reply was recorded. For state that several workers share.
     needs_record: bool = False
 
@@ -31,6 +32,8 @@ class Options:
         for name, allowed in (("route", get_args(Route)), ("ttl", ("auto", *TTLS))):
             if getattr(self, name) not in allowed:
                 raise PromptError(f"{name}={getattr(self, name)!r} is unknown; use one of {', '.join(allowed)}.")
+        if self.keep_results is not None and (type(self.keep_results) is not int or self.keep_results < 1):
+            raise PromptError(f"keep_results={self.keep_results!r} must be a number of model turns, at least 1.")
 
     def profile(self, model: str) -> Profile:
         return profile_for(model, self.api, self.route, self.overrides)

@@ -132,7 +132,7 @@ class Handle(Generic[Client]):
         child.clear()
         child.by_api, child.stored = forks, replaced
         await sessions.push(child)
-        wrapped: Client = hooked(self._client, Binding(sessions, child.name))
+        wrapped: Client = hooked(self._client, Binding(sessions, conversation))
         return wrapped
 
     async def adelete(self) -> None:

@@ -120,7 +120,19 @@ def _cause(
     changed = next((cause for cause, before, now in pairs if before != now), None)
     edited = request.is_inline and match.shared_messages < min(len(match.branch.keys), request.reply_index - 1)
     lost_notes = not update.keeps_head and any(each.note for each in match.sent)
+    only_newest_turn_dropped = changed is None and edited and _differs_in_newest_turn(match)
     if changed is None and (edited or lost_notes or history.removed_thinking):
         changed = "messages_changed"
-    comparison = Comparison(cache=request.profile.cache, changed=changed, expired=match.expired, served=outcome.cause)
+    comparison = Comparison(
+        cache=request.profile.cache,
+        changed=changed,
+        only_newest_turn_dropped=only_newest_turn_dropped and not (lost_notes or history.removed_thinking),
+        expired=match.expired,
+        served=outcome.cause,
+    )
     return miss_cause(comparison)
+
+
+def _differs_in_newest_turn(match: Match) -> bool:
+    """Whether the branch's last message is all that the request leaves out."""
+    return match.branch is not None and match.shared_messages == len(match.branch.keys) - 1
