@@ -16,12 +16,15 @@ from .usage import Usage
 from .wording import Wording
 
 if TYPE_CHECKING:
+    from .clients.adapters.naming import in_conversation
+    from .clients.report import CallReport
     from .clients.sdk.wrap import conversation_of, unwrap, wrap
     from .clients.stores.memory import MemoryStore
     from .clients.stores.redis import RedisStore
     from .sources.agent import coding_agent, sub_agent
 
 __all__ = [
+    "CallReport",
     "Conversation",
     "Forecast",
     "Layout",
@@ -42,6 +45,7 @@ __all__ = [
     "Wording",
     "coding_agent",
     "conversation_of",
+    "in_conversation",
     "sub_agent",
     "unwrap",
     "wrap",
@@ -51,6 +55,8 @@ __all__ = [
 _LAZY = {
     "coding_agent": ".sources.agent",
     "sub_agent": ".sources.agent",
+    "CallReport": ".clients.report",
+    "in_conversation": ".clients.adapters.naming",
     "MemoryStore": ".clients.stores.memory",
     "RedisStore": ".clients.stores.redis",
     "conversation_of": ".clients.sdk.wrap",

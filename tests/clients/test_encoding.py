@@ -10,6 +10,7 @@ import pytest
 from support import GPT, OPUS, assistant, user
 
 from warmprompt import MemoryStore, wrap
+from warmprompt.clients.adapters import encoding
 
 
 def bodies(kind, call, change=lambda client: client):
@@ -63,3 +64,23 @@ def test_what_only_the_sdk_can_encode_is_left_to_it():
         client.chat.completions.create(model=GPT, messages=history, extra_body={"day": datetime.datetime(2026, 1, 2)})
 
     assert json.loads(bodies(openai.OpenAI, dated)[0][1])["day"] == "2026-01-02T00:00:00"
+
+
+def test_a_message_is_encoded_once_wherever_it_stands(monkeypatch):
+    seen = []
+    monkeypatch.setattr(encoding, "_dumps", lambda value: seen.append(value) or json.dumps(value))
+    first, second = ([user(f"{chat} {step}") for step in range(9)] for chat in "ab")
+    for encoder, histories in ((encoding.Encoder(), [first]), (encoding.Encoder(capacity=1000), [first, second])):
+        seen.clear()
+        for start in range(6):
+            for history in histories:
+                body = {"messages": history[start : start + 4]}
+                assert json.loads(encoder.encode(body, {})) == body
+        assert len([value for value in seen if value != "messages"]) == 9 * len(histories)
+
+
+def test_a_message_of_the_callers_own_is_never_remembered():
+    encoder, body = encoding.Encoder(), {"messages": [user("Before.")]}
+    encoder.encode(body, body)
+    body["messages"][0]["content"] = "After."
+    assert b"After." in encoder.encode(body, body)

@@ -1,4 +1,4 @@
-"""The recipes of docs/wrap.md, on every API that they serve."""
+"""The recipes of docs/frameworks.md, on every API that they serve."""
 
 import asyncio
 import json
@@ -88,7 +88,7 @@ def test_pydantic_ai_with_sections_that_its_tools_change(settings, caplog):
 
 
 def test_the_pydantic_ai_recipe_as_the_manual_prints_it():
-    page, names = (Path(__file__).parents[2] / "docs" / "wrap.md").read_text(encoding="utf-8"), {"wrap": wrap}
+    page, names = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text(encoding="utf-8"), {"wrap": wrap}
     exec(re.search(r"### pydantic-ai.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
     app, history = App(kind=anthropic.AsyncAnthropic), []
     for todo in TODOS:

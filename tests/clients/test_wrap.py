@@ -420,7 +420,7 @@ def test_the_log_names_the_conversation_and_holds_no_key(tmp_path):
     [
         ({"client": object()}, "anthropic or openai"),
         ({"conversation": ""}, "an id as text"),
-        ({"conversation": None}, "an id as text"),
+        ({"conversation": True}, "an id as text"),
         ({"conversation": "x" * 2000}, "1024"),
         ({"prompt": "text"}, r"Prompt\(text\)"),
         ({"store": "redis://127.0.0.1"}, "Redis client"),

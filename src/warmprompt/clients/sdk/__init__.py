@@ -1,1 +1,1 @@
-"""The adapter for the Anthropic and OpenAI SDKs."""
+"""The adapters for clients in this process: `wrap` and `instrument`."""

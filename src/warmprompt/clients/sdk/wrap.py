@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass, field
@@ -15,20 +14,24 @@ from ...plain import Json
 from ...profiles import Api, Profile, Route
 from ...prompt import Prompt
 from ...sync import run_now
+from ..adapters.binding import Binding
+from ..adapters.naming import Id, Naming, name_of
+from ..report import CallReport, Mode
 from ..session import Session
 from ..sessions import Sessions, checked_name
-from .hooks import Binding, binding_of, hooked
+from . import hooks
+from .hook import Hook, hook_of
 
 Client = TypeVar("Client")
 T = TypeVar("T")
-_FIRST_API: dict[str, Api] = {"anthropic": "anthropic", "openai": "openai-chat"}
-_MAKERS_HOSTS = (".api.anthropic.com", ".api.openai.com")
 
 
 def wrap(
     client: Client,
-    conversation: str,
+    conversation: Naming = None,
     *,
+    mode: Mode = "on",
+    on_call: Callable[[CallReport], object] | None = None,
     prompt: Prompt | None = None,
     context: Any = None,
     route: Route | None = None,
@@ -37,6 +40,7 @@ def wrap(
     ttl: str = "auto",
     profile: Profile | Mapping[str, Any] | None = None,
     keepalive: float = 0,
+    keep_results: int | None = None,
     log: str | os.PathLike[str] | Callable[[Json], object] | None = None,
     strict: bool = False,
 ) -> Client:
@@ -44,23 +48,28 @@ def wrap(
 
     Args:
         client: It is not changed, and shares its connections with the copy.
-        conversation: The id by which the state is found again. It must be unique among all users of the store.
+        conversation: The id by which the state is found again, unique among all users of the store, or a function
+            that returns it on each call. By default that of `in_conversation`. A call without an id stands alone.
+        mode: `on`, `shadow` to send requests as written and report what `on` would cost, or `off`.
+            The variable `WARMPROMPT_MODE` outranks it.
+        on_call: Gets a `CallReport` after each call.
         prompt: Sections to send, beside the system prompt that each request has.
         context: What the sections' functions are called with.
         route: Who serves the model. By default `direct` for Anthropic's and OpenAI's own hosts, else `gateway`.
-        store: A `MemoryStore`, a `RedisStore` or a redis-py client. By default, one `MemoryStore` for the process.
+        store: Where the state is kept. By default in this process, apart for each endpoint and credential.
         clock: Returns the time in seconds. Workers that share a store must share its origin.
         ttl: `auto`, or a fixed lifetime such as `5m` or `1h`.
         profile: Facts about the model, in place of the built-in ones.
         keepalive: The dollars that this conversation may spend on pings in the background.
+        keep_results: Let tool results that are older than this many model turns be cleared, when that pays.
         log: A file, or a function, that gets a record of each call for `warmprompt audit`.
         strict: Raise where a call cannot be laid out or breaks a provider's rule.
     """
-    api, is_async = _kind_of(client)
-    sessions = Sessions.of(
-        api=api,
-        route=route or _route_of(client),
-        can_wait=is_async,
+    binding = Binding.of(
+        conversation,
+        mode=mode,
+        on_call=on_call,
+        route=route,
         prompt=prompt,
         context=context,
         store=store,
@@ -68,44 +77,43 @@ def wrap(
         ttl=ttl,
         profile=profile,
         keepalive=keepalive,
+        keep_results=keep_results,
         log=log,
         strict=strict,
     )
-    binding = Binding(sessions, checked_name(conversation))
-    try:
-        wrapped: Client = hooked(client, binding)
-    except TypeError as error:
-        raise PromptError(
-            f"{type(client).__name__}.copy() failed ({error}). A subclass must take the SDK's own arguments."
-        ) from error
+    wrapped: Client = _bound(client, binding)
+    binding.sessions(_hook_on(wrapped).caller())  # checks the options
     return wrapped
 
 
 def unwrap(client: Client) -> Client:
-    """A copy of a wrapped client whose calls go out as they are written."""
-    _kind_of(client)
-    bare: Client = hooked(client, None)
+    """A copy of a client whose calls go out as they are written, also under `instrument`."""
+    bare: Client = _bound(client, None)
     return bare
 
 
 def conversation_of(client: Client, api: Api | None = None) -> Handle[Client]:
-    """The conversation behind a wrapped client. `api` is by default the one that it used last."""
-    if (binding := binding_of(client)) is None:
-        raise PromptError("This client is not wrapped; pass what wrap() returned.")
-    return Handle(client, binding, api)
+    """The conversation that a wrapped client's next call would be in. `api` is by default the one used last."""
+    hook = _hook_on(client)
+    assert hook.binding
+    if (name := hook.binding.name()) is None:
+        raise PromptError("This client has no conversation here; use it inside `with in_conversation(id)`.")
+    return Handle(hook, hook.binding, hook.binding.sessions(hook.caller()), name, api)
 
 
 @dataclass(frozen=True, repr=False)
 class Handle(Generic[Client]):
     """`with` or `async with` loads the `Conversation` from the store, and saves it afterwards."""
 
-    _client: Client
+    _hook: Hook
     _binding: Binding
+    _sessions: Sessions
+    _name: str
     _api: Api | None
     _open: list[tuple[Session, bytes | None]] = field(default_factory=list)  #: Each with its entry at the start.
 
     async def __aenter__(self) -> Conversation:
-        sessions, name = self._binding
+        sessions, name = self._sessions, self._name
         session, options = sessions.session(name), sessions.setup.options
         await sessions.pull(session)
         used_last: str = next(reversed(session.by_api), options.api)
@@ -115,15 +123,15 @@ class Handle(Generic[Client]):
         return chat
 
     async def __aexit__(self, *_: object) -> None:
-        sessions, (session, before) = self._binding.sessions, self._open.pop()
+        sessions, (session, before) = self._sessions, self._open.pop()
         # A reader neither undoes a call nor revives an entry.
         if before and session.by_api and session.encoded(sessions.setup.options) != before:
             await sessions.push(session)
 
-    async def afork(self, conversation: str) -> Client:
+    async def afork(self, conversation: Id) -> Client:
         """As `fork`, for an async client."""
-        sessions, name = self._binding
-        child, parent = sessions.session(checked_name(conversation)), sessions.session(name)
+        sessions, name = self._sessions, checked_name(name_of(conversation))
+        child, parent = sessions.session(name), sessions.session(self._name)
         await sessions.pull(parent)
         with parent.lock:
             forks = {api: LiveState(live.state.forked()) for api, live in parent.by_api.items()}
@@ -132,12 +140,12 @@ class Handle(Generic[Client]):
         child.clear()
         child.by_api, child.stored = forks, replaced
         await sessions.push(child)
-        wrapped: Client = hooked(self._client, Binding(sessions, conversation))
+        wrapped: Client = self._hook.rebound(self._binding.named(name))
         return wrapped
 
     async def adelete(self) -> None:
         """As `delete`, for an async client."""
-        await self._binding.sessions.delete(self._binding.name)
+        await self._sessions.delete(self._name)
 
     def __enter__(self) -> Conversation:
         return self._now(self.__aenter__)
@@ -145,7 +153,7 @@ class Handle(Generic[Client]):
     def __exit__(self, *_: object) -> None:
         self._now(self.__aexit__)
 
-    def fork(self, conversation: str) -> Client:
+    def fork(self, conversation: Id) -> Client:
         """A wrapped client for a new conversation that shares this one's prefix."""
         return self._now(lambda: self.afork(conversation))
 
@@ -154,20 +162,29 @@ class Handle(Generic[Client]):
         self._now(self.adelete)
 
     def _now(self, step: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if self._binding.sessions.is_async and self._binding.sessions.is_shared:
-            raise PromptError("This would block the event loop on Redis; use `async with`, afork() or adelete().")
+        if self._sessions.is_async and self._sessions.is_shared:
+            raise PromptError("This would block the event loop on the store; use `async with`, afork() or adelete().")
         return run_now(step())
 
 
-def _kind_of(client: Any) -> tuple[Api, bool]:
-    for kind in type(client).__mro__:
-        if (api := _FIRST_API.get(kind.__module__.partition(".")[0])) and hasattr(kind, "request"):
-            return api, inspect.iscoroutinefunction(kind.request)
+def _bound(client: Any, binding: Binding | None) -> Any:
+    """A copy of a client with this binding, or none, in place of any that it has."""
+    if hook := hook_of(client):
+        return hook.rebound(binding)
+    if api := hooks.api_of(client):
+        try:
+            return hooks.hooked(client, api, binding).client
+        except TypeError as error:
+            raise PromptError(
+                f"{type(client).__name__}.copy() failed ({error}). A subclass must take the SDK's own arguments."
+            ) from error
     raise PromptError(
         f"wrap() takes a client of the anthropic or openai package, not {type(client).__name__}: pass "
         "anthropic.Anthropic() or openai.OpenAI() (openai 1.0 or later), or use Prompt.start() and prepare()."
     )
 
 
-def _route_of(client: Any) -> Route:
-    return "direct" if f".{client.base_url.host}".endswith(_MAKERS_HOSTS) else "gateway"
+def _hook_on(client: Any) -> Hook:
+    if (hook := hook_of(client)) is None or hook.binding is None:
+        raise PromptError("This client is not wrapped; pass what wrap() returned.")
+    return hook

@@ -1,0 +1,1 @@
+"""What the adapters share: ids, namespaces, and the way of one call out and back."""
