@@ -11,7 +11,7 @@ from ..errors import PromptError
 from ..profiles import profile_for
 from ..prompt import Prompt
 from ..section import DEFAULT_PRIORITY, Precedence, Section
-from .disk import Disk, StrPath, UnreadableError, project_folder, several
+from .disk import Disk, StrPath, UnreadableError, as_strings, project_folder
 from .instructions import Convention
 from .skills import DEFAULT_WINDOW
 
@@ -84,19 +84,16 @@ def coding_agent(
     root = project_folder(root)
     if append and append_file:
         raise PromptError("Give append or append_file, not both.")
-    append = _read(append_file) if append_file else append
-    texts = {"override": override, "coordinator": coordinator, "agent": agent, "custom": custom, "append": append}
-    for name, text in texts.items():
-        if not isinstance(text, str | None):
-            raise PromptError(f"{name}= takes text, not a {type(text).__name__}; add a Section with with_sections().")
-    given = {name: text for name, text in texts.items() if text and text.strip()}
+    if append_file:
+        append = _read_append_file(append_file)
+    given = _given_texts(override=override, coordinator=coordinator, agent=agent, custom=custom, append=append)
     precedence = _precedence(list(given), proactive)
 
     chosen: list[Section] = []
     if precedence.winner in ("default", "agent"):
         chosen += [sections.permission_mode(), sections.deny_rules()]
     if precedence.winner == "default":
-        approved = several(approved)
+        approved = as_strings(approved)
         window = profile_for(model, "anthropic").window if model else DEFAULT_WINDOW
         chosen += [
             *(make() for make in _DEFAULTS),
@@ -104,12 +101,13 @@ def coding_agent(
                 root, home=home, system_dir=system_dir, convention=convention, excludes=excludes, approved=approved
             ),
             sections.skills(root, home=home, window=window, approved=approved),
-            *([sections.output_style(output_style, root, home=home, approved=approved)] if output_style else []),
             sections.date(clock),
             sections.environment(root, model=model),
             sections.project_structure(root),
             sections.git(root),
         ]
+        if output_style:
+            chosen.append(sections.output_style(output_style, root, home=home, approved=approved))
     for name, text in given.items():
         if name == precedence.winner:
             chosen.append(Section(name, text, scope="global", priority=0, required=True))
@@ -127,22 +125,32 @@ def sub_agent(
 
     Text is taken as an agent's prompt, so the permission mode and deny rules of the context come with it.
     """
-    base = coding_agent(root, agent=prompt) if isinstance(prompt, str) and prompt.strip() else prompt
-    if not isinstance(base, Prompt):
+    if isinstance(prompt, str) and prompt.strip():
+        prompt = coding_agent(root, agent=prompt)
+    if not isinstance(prompt, Prompt):
         raise PromptError(f"A sub-agent needs instructions, as text or as a Prompt, not {prompt!r}.")
-    return base.with_sections(sections.environment(root, model=model, tools=tools, env=env))
+    return prompt.with_sections(sections.environment(root, model=model, tools=tools, env=env))
+
+
+def _given_texts(**texts: str | None) -> dict[str, str]:
+    """Check that each argument is text, and keep those that are not blank."""
+    for name, text in texts.items():
+        if not isinstance(text, str | None):
+            raise PromptError(f"{name}= takes text, not a {type(text).__name__}; add a Section with with_sections().")
+    return {name: text for name, text in texts.items() if text and text.strip()}
 
 
 def _precedence(given: list[str], proactive: bool) -> Precedence:
-    """`given` names the sources that have text, the strongest first."""
+    """Choose the winning source. `given` names those that have text, the strongest first."""
     if given and given[0] in ("override", "coordinator"):
         return Precedence(given[0], ("default", *given[1:]))
     if "agent" in given and not proactive:
-        return Precedence("agent", ("default", "custom") if "custom" in given else ("default",))
+        displaced = ("default", "custom") if "custom" in given else ("default",)
+        return Precedence("agent", displaced)
     return Precedence("default")
 
 
-def _read(path: StrPath) -> str:
+def _read_append_file(path: StrPath) -> str:
     try:
         return Disk().read(Path(path)).strip()
     except UnreadableError as error:

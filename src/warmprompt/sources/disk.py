@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from ..errors import PromptError
 
@@ -40,12 +40,15 @@ class OutsideError(UnreadableError):
 
 
 def real(path: StrPath) -> Path:
-    return Path(os.path.realpath(path))  # unlike Path.resolve, this survives a loop of links
+    """Resolve a path's links. Unlike `Path.resolve`, this survives a loop of links."""
+    return Path(os.path.realpath(path))
 
 
-def several(values: Iterable[StrPath] | StrPath) -> tuple[str, ...]:
-    """One text or path is taken for a list of one, never for a list of letters."""
-    return tuple(os.fspath(value) for value in ([values] if isinstance(values, str | os.PathLike) else values))
+def as_strings(values: Iterable[StrPath] | StrPath) -> tuple[str, ...]:
+    """Turn one text or path, or several, into a tuple of strings."""
+    if isinstance(values, str | os.PathLike):
+        return (os.fspath(values),)
+    return tuple(os.fspath(value) for value in values)
 
 
 @dataclass(frozen=True)
@@ -64,27 +67,35 @@ class Places:
         folder = project_folder(root)
         managed = MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code")
         system = system_dir or os.environ.get("WARMPROMPT_SYSTEM_DIR") or managed
-        own = real(home or Path.home())
-        outside = (locate(path, folder, own) for path in several(approved))
-        return cls(folder, own, real(system), tuple(map(real, outside)))
+        home_folder = real(home or Path.home())
+        allowed = tuple(real(locate(path, folder, home_folder)) for path in as_strings(approved))
+        return cls(root=folder, home=home_folder, system=real(system), approved=allowed)
 
     def show(self, path: Path) -> str:
-        """A name that is the same in every checkout and on every platform."""
+        """Name a path in a way that is the same in every checkout and on every platform."""
         if path.is_relative_to(self.root):
             name = path.relative_to(self.root).as_posix()
         elif path.is_relative_to(self.system):
             name = path.as_posix()
-        elif path.is_relative_to(self.home) and (
-            not self.root.is_relative_to(self.home) or path.relative_to(self.home).as_posix().startswith(".")
-        ):
+        elif self._is_named_from_home(path):
             name = f"~/{path.relative_to(self.home).as_posix()}"
         else:
             name = relative(path, self.root)
         return printable(name)
 
+    def _is_named_from_home(self, path: Path) -> bool:
+        """Whether to write `~/`. A project below the home folder names its ancestors' files with `../` instead."""
+        if not path.is_relative_to(self.home):
+            return False
+        is_hidden = path.relative_to(self.home).as_posix().startswith(".")
+        return is_hidden or not self.root.is_relative_to(self.home)
+
     def confine(self, path: Path, boundary: Path | None) -> None:
         """Refuse a path that ends outside `boundary` and is not approved. The user's own files have no boundary."""
-        if boundary and not any(map(real(path).is_relative_to, (boundary, *self.approved))):
+        if boundary is None:
+            return
+        target = real(path)
+        if not any(target.is_relative_to(allowed) for allowed in (boundary, *self.approved)):
             raise OutsideError("leads outside the project; allow its target with approved= or --approve")
 
 
@@ -95,58 +106,87 @@ def project_folder(root: StrPath) -> Path:
 
 
 def locate(written: str, folder: Path, home: Path) -> Path:
-    first, *rest = Path(written).parts or (".",)
-    return home.joinpath(*rest) if first == "~" and written[0] == "~" else folder / written
+    """Find the place that a written path means: below `home` if it starts with `~/`, else from `folder`."""
+    parts = Path(written).parts
+    if written.startswith("~") and parts[0] == "~":
+        return home.joinpath(*parts[1:])
+    return folder / written
 
 
 def relative(path: Path, folder: Path) -> str:
-    """On Windows, no relative path leads to another drive."""
-    return (Path(os.path.relpath(path, folder)) if path.anchor == folder.anchor else path).as_posix()
+    """Write a path relative to a folder, or in full if it is on another Windows drive."""
+    if path.anchor != folder.anchor:
+        return path.as_posix()
+    return Path(os.path.relpath(path, folder)).as_posix()
 
 
 def printable(text: str) -> str:
-    """Text on one line. Control characters and stray bytes are spelled out, so that two names never become one."""
+    """Put text on one line. Control characters and stray bytes are spelled out, so that two names never become one."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def stamp(path: Path) -> tuple[int, ...] | None:
+class _Stamp(NamedTuple):
+    """The parts of a file's status that change when the file does."""
+
+    mode: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int  #: On Windows, this is when the file was created.
+
+
+def _stamp(path: Path) -> _Stamp | None:
     try:
         status = path.stat()
     except (OSError, ValueError):
         return None
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return _Stamp(status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class Disk:
     """One pass over the disk. It remembers every path that it asked about, the absent ones too."""
 
     def __init__(self) -> None:
-        self._stamps: dict[Path, tuple[int, ...] | None] = {}
+        self._stamps: dict[Path, _Stamp | None] = {}
         self._folders: dict[Path, bool] = {}
         self._started = time.time_ns()
 
     def unchanged(self) -> bool:
-        return all(os.path.isdir(path) == was for path, was in self._folders.items()) and all(  # noqa: PTH112
-            stamp(path) == seen and not (seen and self._unsettled(seen)) for path, seen in self._stamps.items()
-        )
+        """Whether every question of this pass would get the same answer now."""
+        for path, was_folder in self._folders.items():
+            if os.path.isdir(path) != was_folder:  # noqa: PTH112
+                return False
+        for path, seen in self._stamps.items():
+            if _stamp(path) != seen:
+                return False
+            if seen and self._was_just_written(seen):
+                return False
+        return True
 
-    def _unsettled(self, seen: tuple[int, ...]) -> bool:
-        *_, modified, changed = seen  # on Windows, the last is when the file was created
-        return min(abs(self._started - modified), abs(self._started - changed)) < SETTLE_NS
+    def _was_just_written(self, seen: _Stamp) -> bool:
+        age = min(abs(self._started - seen.modified_ns), abs(self._started - seen.changed_ns))
+        return age < SETTLE_NS
+
+    def _status(self, path: Path) -> _Stamp | None:
+        if path not in self._stamps:
+            self._stamps[path] = _stamp(path)
+        return self._stamps[path]
 
     def _mode(self, path: Path) -> int:
-        if path not in self._stamps:
-            self._stamps[path] = stamp(path)
-        seen = self._stamps[path]
-        return seen[0] if seen else 0
+        """Return the path's type and permissions, or 0 if nothing is there."""
+        status = self._status(path)
+        return status.mode if status else 0
 
     def is_folder(self, path: Path) -> bool:
-        """Unlike a stamp, this answer does not change with every write to the path."""
-        return self._folders.setdefault(path, os.path.isdir(path))  # noqa: PTH112
+        """Whether a folder is there. Only the answer is remembered, so a write inside it counts as no change."""
+        if path not in self._folders:
+            self._folders[path] = os.path.isdir(path)  # noqa: PTH112
+        return self._folders[path]
 
     def is_file(self, path: Path) -> bool:
         """Whether something other than a folder is there."""
-        return bool(mode := self._mode(path)) and not stat.S_ISDIR(mode)
+        mode = self._mode(path)
+        return mode != 0 and not stat.S_ISDIR(mode)
 
     def is_named(self, path: Path) -> bool:
         """Whether the name is taken, if only by a broken link."""
@@ -161,6 +201,7 @@ class Disk:
             raise UnreadableError(f"cannot be listed: {error.strerror}") from None
 
     def read(self, path: Path) -> str:
+        """Return a file's text, with no BOM and with plain line ends, or raise `UnreadableError`."""
         mode = self._mode(path)
         if not mode:
             raise UnreadableError("a broken link" if os.path.lexists(path) else "no such file")
@@ -175,9 +216,8 @@ class Disk:
                 raise UnreadableError("binary, or UTF-16; save text as UTF-8")
             return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
         except UnicodeDecodeError as error:
-            raise UnreadableError(
-                "not UTF-8; save it as UTF-8", error.object.count(b"\n", 0, error.start) + 1
-            ) from None
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise UnreadableError("not UTF-8; save it as UTF-8", line) from None
         except OSError as error:
             raise UnreadableError(f"cannot be read: {error.strerror}") from None
 
@@ -191,13 +231,23 @@ class Fresh(Generic[T]):
         self._lock = threading.Lock()
 
     def get(self, compute: Callable[[Disk], T], key: Hashable = None) -> T:
-        kept = self._kept.get(key)
-        if not (kept and kept[0].unchanged()):
-            disk = Disk()
-            kept = disk, compute(disk)
+        """Return the result that is kept under `key`, computing it first if there is none or its files changed."""
+        disk, result = self._current(key) or self._computed(compute)
         with self._lock:
-            self._kept.pop(key, None)
-            self._kept[key] = kept
+            self._kept.pop(key, None)  # put it last, since the first is evicted
+            self._kept[key] = disk, result
             if len(self._kept) > self._size:
-                del self._kept[next(iter(self._kept))]
-        return kept[1]
+                least_recent = next(iter(self._kept))
+                del self._kept[least_recent]
+        return result
+
+    def _current(self, key: Hashable) -> tuple[Disk, T] | None:
+        kept = self._kept.get(key)
+        if kept is None:
+            return None
+        disk, _ = kept
+        return kept if disk.unchanged() else None
+
+    def _computed(self, compute: Callable[[Disk], T]) -> tuple[Disk, T]:
+        disk = Disk()
+        return disk, compute(disk)

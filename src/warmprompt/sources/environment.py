@@ -10,7 +10,7 @@ from datetime import datetime
 from itertools import islice
 
 from ..section import Section, argument_count
-from .disk import CLUTTER, StrPath, printable, project_folder, several
+from .disk import CLUTTER, StrPath, as_strings, printable, project_folder
 from .priorities import PRIORITIES
 
 MAX_ENTRIES = 200
@@ -23,7 +23,6 @@ def date(clock: Callable[..., Date | float] = datetime.now) -> Section:
 
     `clock` returns a date, a datetime or seconds since the epoch. It may take the context, for a user's own time zone.
     """
-
     takes_context = callable(clock) and argument_count(clock)
 
     def today(context: object) -> str:
@@ -43,8 +42,8 @@ def environment(
     if model:
         facts.append(f"Model: {model}")
     if tools is not None:
-        facts.append(f"Enabled tools: {', '.join(sorted(several(tools))) or 'none'}")
-    allowed = sorted(several(env))
+        facts.append(f"Enabled tools: {', '.join(sorted(as_strings(tools))) or 'none'}")
+    allowed = sorted(as_strings(env))
 
     def describe() -> str:
         variables = [f"Environment variable {name}={os.environ[name]}" for name in allowed if name in os.environ]
@@ -59,11 +58,19 @@ def project_structure(root: StrPath) -> Section:
 
     def describe() -> str | None:
         with os.scandir(folder) as listing:
-            entries = list(islice((entry for entry in listing if entry.name not in CLUTTER), MAX_ENTRIES + 1))
+            wanted = (entry for entry in listing if entry.name not in CLUTTER)
+            entries = list(islice(wanted, MAX_ENTRIES + 1))
         if len(entries) > MAX_ENTRIES:  # which of them came first is up to the file system, so none is named
             return f"The working directory has more than {MAX_ENTRIES} entries."
-        names = sorted(printable(entry.name) + "/" * os.path.isdir(entry) for entry in entries)  # noqa: PTH112
-        return "\n".join(["The working directory held these when the conversation began:", *names]) if names else None
+        if not entries:
+            return None
+        names = sorted(_entry_name(entry) for entry in entries)
+        return "\n".join(["The working directory held these when the conversation began:", *names])
 
     priority = PRIORITIES["project_structure"]
     return Section("project_structure", describe, scope="conversation", priority=priority, trusted=False)
+
+
+def _entry_name(entry: os.DirEntry[str]) -> str:
+    name = printable(entry.name)
+    return f"{name}/" if os.path.isdir(entry) else name  # noqa: PTH112

@@ -39,22 +39,31 @@ class Globs:
 
     @classmethod
     def of(cls, patterns: Iterable[str]) -> Globs:
-        patterns, faults = tuple(patterns), []
+        """Compile patterns. One that cannot be used matches nothing, and `faults` says why."""
+        patterns = tuple(patterns)
+        faults = []
         wanted: list[_Names] = []
         unwanted: list[_Names] = []
         for pattern in patterns:
+            room = MAX_PATTERNS - len(wanted) - len(unwanted)
             try:
-                expanded = _expanded(pattern.removeprefix("!"), MAX_PATTERNS - len(wanted) - len(unwanted))
-                (unwanted if pattern.startswith("!") else wanted).extend(map(_names, expanded))
+                compiled = [_split_pattern(each) for each in _expand_braces(pattern.removeprefix("!"), room)]
             except ValueError as error:
                 faults.append(f"the pattern {pattern[:80]!r} matches nothing: {error}")
+                continue
+            if pattern.startswith("!"):
+                unwanted += compiled
+            else:
+                wanted += compiled
         if unwanted and not wanted and not faults:
             faults.append('patterns that all start with ! match nothing; add what they are taken from, such as "**"')
         return cls(patterns, tuple(faults), tuple(wanted), tuple(unwanted))
 
     def match(self, path: str) -> bool:
         names = path.split("/")
-        return any(_match(p, names) for p in self._wanted) and not any(_match(p, names) for p in self._unwanted)
+        if not any(_match(pattern, names) for pattern in self._wanted):
+            return False
+        return not any(_match(pattern, names) for pattern in self._unwanted)
 
 
 def forward_slashes(pattern: str) -> str:
@@ -62,20 +71,31 @@ def forward_slashes(pattern: str) -> str:
 
 
 def rule_patterns(items: Iterable[str]) -> Iterator[str]:
-    """Each pattern of a list or of a comma-separated text, relative to the rule's project."""
+    """Yield each pattern of a list or of a comma-separated text. A leading `/` means the rule's project."""
     for item in items:
-        depth, pieces = 0, [""]
-        for letter in item:
-            depth += (letter == "{") - (letter == "}")
-            if letter in ",\n" and depth <= 0:
-                pieces.append("")
-            elif not (letter == " " and pieces[-1].endswith(",")):  # as in {ts, tsx}
-                pieces[-1] += letter
-        for piece in filter(None, map(str.strip, pieces)):
-            yield re.sub(r"^(!?)/", r"\1./", forward_slashes(piece))
+        for piece in _split_outside_braces(item):
+            if pattern := piece.strip():
+                yield re.sub(r"^(!?)/", r"\1./", forward_slashes(pattern))
 
 
-def _expanded(pattern: str, room: int) -> list[str]:
+def _split_outside_braces(text: str) -> list[str]:
+    """Split at commas and line ends. Inside braces, only drop the spaces after a comma, as in `{ts, tsx}`."""
+    depth = 0
+    pieces = [""]
+    for letter in text:
+        if letter == "{":
+            depth += 1
+        elif letter == "}":
+            depth -= 1
+        if letter in ",\n" and depth <= 0:
+            pieces.append("")
+        elif letter != " " or not pieces[-1].endswith(","):
+            pieces[-1] += letter
+    return pieces
+
+
+def _expand_braces(pattern: str, room: int) -> list[str]:
+    """Expand a pattern into at most `room` patterns, or raise `ValueError` with what is wrong with it."""
     if len(pattern) > MAX_LENGTH:
         raise ValueError(f"it is longer than {MAX_LENGTH} characters")
     for mistake, why in _MISTAKES.items():
@@ -89,12 +109,22 @@ def _expanded(pattern: str, room: int) -> list[str]:
     raise ValueError(f"with braces expanded, there are more than {MAX_PATTERNS} patterns")
 
 
-def _names(pattern: str) -> _Names:
-    """A pattern's parts, as `fnmatch` spells them."""
-    spelled = re.sub(r"\\(.)", lambda escape: "[[]" if escape[1] == "[" else escape[1], pattern.replace("[^", "[!"))
-    names = [name for at, name in enumerate(spelled.split("/")) if name != "." and (name or not at)]
-    may_be_folder = pattern.endswith("/") or not _WILDCARD.search(names[-1] if names else "")
-    return (*names, "**") if may_be_folder else tuple(names)
+def _split_pattern(pattern: str) -> _Names:
+    """Split a pattern at `/` into globs for `fnmatch`. One that may name a folder also matches all inside it."""
+    spelled = re.sub(r"\\(.)", _unescape, pattern.replace("[^", "[!"))
+    first, *rest = spelled.split("/")
+    # An empty first name is kept: it marks an absolute path.
+    names = [] if first == "." else [first]
+    names += [name for name in rest if name not in ("", ".")]
+    ends_with_wildcard = bool(names) and _WILDCARD.search(names[-1])
+    if pattern.endswith("/") or not ends_with_wildcard:
+        names.append("**")
+    return tuple(names)
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    """Spell an escaped character for `fnmatch`, which knows no backslash."""
+    return "[[]" if escape[1] == "[" else escape[1]
 
 
 def _match(pattern: _Names, names: Sequence[str]) -> bool:
@@ -102,11 +132,14 @@ def _match(pattern: _Names, names: Sequence[str]) -> bool:
     for glob in pattern:
         if glob == "**":
             reached = range(reached[0], len(names) + 1)
-        elif not (reached := [at + 1 for at in reached if at < len(names) and _fits(glob, names[at])]):
+        else:
+            reached = [at + 1 for at in reached if at < len(names) and _match_name(glob, names[at])]
+        if not reached:
             return False
     return reached[-1] == len(names)
 
 
-def _fits(glob: str, name: str) -> bool:
-    # Web frameworks name folders [id], and few people escape that.
-    return glob == name or (name not in _ANCHORS and fnmatchcase(name, glob))
+def _match_name(glob: str, name: str) -> bool:
+    if glob == name:  # web frameworks name folders [id], and few people escape that
+        return True
+    return name not in _ANCHORS and fnmatchcase(name, glob)

@@ -23,14 +23,14 @@ _MAX_NEIGHBOURS = 1000
 
 
 def spellings(mention: str) -> list[str]:
-    """The paths that the word after an `@` may stand for, the shortest first."""
+    """List the paths that the word after an `@` may stand for, the shortest first."""
     word = mention.replace("\\ ", " ")
     ends = islice(_END.finditer(word), _MAX_ENDINGS)
     return [word[: end.start()].replace("\\", "/") for end in ends]
 
 
 def find_import(mention: str, folders: Sequence[Path], home: Path, disk: Disk) -> tuple[str, Path] | None:
-    """The path as written and its file, which may be missing. None if the word is just text."""
+    """Return an import's path as written and its file, which may be missing; or None if the word is just text."""
     written = [path for path in spellings(mention) if not path.startswith("//")]  # on Windows, that is a server
     for path in reversed(written):
         for folder in folders:
@@ -50,18 +50,20 @@ def may_be_package(written: str, folder: Path, disk: Disk) -> bool:
 
 
 def likely_target(written: str, missing: Path, places: Places, disk: Disk, known: Mapping[str, Path]) -> Path | None:
-    """The file that a broken import probably means: the same path from a folder above, a similar name beside it, or
-    one of the `known` files, by name.
+    """Guess the file that a broken import means.
+
+    That is the same path from a folder above, a similar name beside it, or the `known` file of that name.
     """
-    above = (folder for folder in missing.parents if folder.is_relative_to(places.root))
+    above = [folder for folder in missing.parents if folder.is_relative_to(places.root)]
     tail = re.sub(r"^(?:\.{0,2}/)+", "", written)
-    for file in (*(folder / tail for folder in above), places.root / tail):
-        if disk.is_file(file):
-            return file
+    for folder in [*above, places.root]:
+        if disk.is_file(folder / tail):
+            return folder / tail
     names = {name.lower(): name for name in sorted(_neighbours(missing))}
     close = get_close_matches(missing.name.lower(), names, n=1, cutoff=0.85)
-    elsewhere = known.get(written)  # a bare name only: every folder may have its README.md or CLAUDE.md
-    return missing.with_name(names[close[0]]) if close else elsewhere
+    if close:
+        return missing.with_name(names[close[0]])
+    return known.get(written)  # a bare name only: every folder may have its README.md or CLAUDE.md
 
 
 def _neighbours(file: Path) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from ..errors import PromptError
 from ..section import FileSection, LoadReport, Problem
-from .disk import CLUTTER, Disk, Fresh, Places, StrPath, project_folder, real, several
+from .disk import CLUTTER, Disk, Fresh, Places, StrPath, as_strings, project_folder, real
 from .frontmatter import Frontmatter
 from .globs import Globs, rule_patterns
 from .ledger import file_section
@@ -56,7 +56,7 @@ def instruction_files(
     """
     if convention not in get_args(Convention):
         raise PromptError(f"convention={convention!r} is unknown; use one of {', '.join(get_args(Convention))}.")
-    if (unwanted := exclusions(several(excludes))).faults:
+    if (unwanted := exclusions(as_strings(excludes))).faults:
         raise PromptError(f"In excludes, {unwanted.faults[0]}.")
     places = Places.of(root, home, system_dir, approved)
     launches, continuations = Fresh[_Search](), Fresh[_Search](_CACHED_BATCHES)
@@ -178,7 +178,7 @@ class _Search:
         for path in self._paths(folder, AGENTS_FILES):
             if not unread:
                 self._file(Source(path, reason, boundary))
-            elif self.loader.disk.is_named(path) and not self.loader.was_loaded(path):
+            elif self.loader.disk.is_named(path) and not self.loader.skip_if_loaded(path):
                 self.loader.note(path, "skipped", unread)
         for path in self._paths(folder, [".claude/rules"]):
             self._rules(Source(path, f"rule, {reason}", boundary), folder)
@@ -206,7 +206,7 @@ class _Search:
                 continue
             if not (globs := self._scope(path, document)):
                 self.loader.add(source, document)
-            elif not self.loader.was_loaded(path):
+            elif not self.loader.skip_if_loaded(path):
                 self.waiting.append(_PathRule(source, document, base, globs))
                 self.loader.note(path, "waiting", f"for a path that matches {', '.join(globs.patterns)}")
 

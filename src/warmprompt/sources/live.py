@@ -92,8 +92,12 @@ def token_budget(source: object = None) -> Section:
 
 
 def _live(name: str, source: object, render: Callable[[Any], Content], **options: Any) -> Section:
+    """Make a section that takes its value from `source` before each request, and puts it into words with `render`."""
+
     def rendered(value: object) -> Content:
-        return render(value) if value or type(value) is int else None
+        if value or type(value) is int:  # 0 tokens left is a value, not an absence
+            return render(value)
+        return None
 
     async def awaited(pending: Awaitable[object]) -> Content:
         return rendered(await pending)
@@ -101,12 +105,18 @@ def _live(name: str, source: object, render: Callable[[Any], Content], **options
     def content(context: object) -> Content | Awaitable[Content]:
         value = source
         if value is None:
-            value = context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
+            value = _look_up(name, context)
         if callable(value):
             value = value(context) if argument_count(value) else value()
         return awaited(value) if inspect.isawaitable(value) else rendered(value)
 
     return Section(name, content, scope="turn", priority=PRIORITIES[name], **options)
+
+
+def _look_up(name: str, context: object) -> object:
+    if isinstance(context, Mapping):
+        return context.get(name)
+    return getattr(context, name, None)
 
 
 def _item(value: object) -> str:
@@ -126,12 +136,16 @@ def _listed(value: object, item: Callable[[Any], str] = _item) -> str:
     if not isinstance(value, list | tuple | Set):
         raise TypeError(f"expected text, a list or a mapping, not {type(value).__name__}; pass the section a function")
     rows = [f"- {item(entry)}" for entry in value]
-    return "\n".join(sorted(rows) if isinstance(value, Set) else rows)
+    if isinstance(value, Set):
+        rows.sort()
+    return "\n".join(rows)
 
 
 def _clipped(text: str, max_lines: int | None = None) -> str:
-    kept = "\n".join(text.rstrip().split("\n")[:max_lines])[:MAX_CHARACTERS]
-    left_out = len(text.rstrip()) - len(kept)
+    text = text.rstrip()
+    lines = text.split("\n")[:max_lines]
+    kept = "\n".join(lines)[:MAX_CHARACTERS]
+    left_out = len(text) - len(kept)
     return f"{kept}\n[{left_out} more characters are left out.]" if left_out else kept
 
 
@@ -153,11 +167,13 @@ def _servers(servers: object) -> Content:
 def _todo_item(item: object) -> str:
     if isinstance(item, Mapping) and "content" in item:
         status = item.get("status", "pending")
-        return f"{_CHECKBOXES.get(status, f'[{status}]')} {item['content']}"
+        checkbox = _CHECKBOXES.get(status, f"[{status}]")
+        return f"{checkbox} {item['content']}"
     return _item(item)
 
 
 def _tokens_left(tokens: int) -> str:
     left = max(0, int(tokens))
     step = 10 ** max(0, len(str(left)) - 2)
-    return f"About {left // step * step:,} tokens are left for this task."
+    rounded = left - left % step
+    return f"About {rounded:,} tokens are left for this task."

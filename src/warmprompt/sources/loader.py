@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..section import FileStatus
 from .disk import Disk, OutsideError, Places, real, relative
 from .frontmatter import Frontmatter, split_frontmatter
 from .globs import Globs
@@ -18,6 +19,7 @@ MAX_MENTIONS = 2000
 MAX_SCANNED_LENGTH = 500_000
 MAX_SCANNED_LINES = 20_000
 _MARKDOWN = ("", ".md", ".mdc", ".mdx", ".markdown", ".txt")
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,19 @@ class Source:
     managed: bool = False
 
 
+@dataclass(frozen=True)
+class _Importer:
+    """A file whose imports are being expanded."""
+
+    source: Source
+    part: str  #: The part of the prompt that its text goes into.
+    chain: tuple[Path, ...]  #: The real paths of the files that led to it, and last its own.
+
+    @property
+    def folder(self) -> Path:
+        return self.chain[-1].parent
+
+
 class Loader(Ledger):
     """Adds files to `parts`. With `verbatim`, nothing is stripped or imported."""
 
@@ -38,30 +53,36 @@ class Loader(Ledger):
         self.parts: dict[str, str] = {}
         self.excludes: list[Globs] = []
         self.verbatim = verbatim
-        self._by_path: dict[Path, str] = {}
-        self._by_text: dict[str, str] = {}
+        self._name_by_path: dict[Path, str] = {}
+        self._name_by_text: dict[str, str] = {}
         self._opened: dict[str, Path] = {}
 
     def continued(self, disk: Disk) -> Loader:
-        """A loader with no parts yet, which knows what this one has loaded."""
+        """Make a loader with no parts yet, which knows what this one has loaded."""
         later = Loader(self.places, disk, verbatim=self.verbatim)
-        later.excludes, later.files, later.problems = self.excludes, dict(self.files), dict(self.problems)
-        later._by_path, later._by_text, later._opened = dict(self._by_path), dict(self._by_text), dict(self._opened)
+        later.excludes = self.excludes
+        later.files = dict(self.files)
+        later.problems = dict(self.problems)
+        later._name_by_path = dict(self._name_by_path)
+        later._name_by_text = dict(self._name_by_text)
+        later._opened = dict(self._opened)
         return later
 
     def open(self, source: Source) -> Frontmatter | None:
+        """Read a file and split off its frontmatter, or record why it is not read and return None."""
         path = source.path
         if not source.managed and self.is_excluded(path):
             self.note(path, "skipped", "excluded")
             return None
-        if (text := self.read(path, source.boundary)) is None:
+        text = self.read(path, source.boundary)
+        if text is None:
             return None
         self._opened.setdefault(path.name, path)
         if not self._is_markdown(path):
             return Frontmatter(text)
         document = split_frontmatter(text)
         if document.fault:
-            self.complain(path, *document.fault)
+            self.complain(path, document.fault.message, document.fault.line)
         return document
 
     def is_excluded(self, path: Path) -> bool:
@@ -70,41 +91,63 @@ class Loader(Ledger):
         names = [name for each in (path, real(path)) for name in (each.as_posix(), self.places.show(each))]
         return any(globs.match(name) for globs in self.excludes for name in names)
 
-    def was_loaded(self, path: Path) -> bool:
-        """If the file is in the prompt already, under whatever name, record that."""
-        if first := self._by_path.get(real(path)):
-            self.note(path, "skipped", f"the same file as {first}")
-        return bool(first)
+    def skip_if_loaded(self, path: Path) -> bool:
+        """If the file is in the prompt already, under whatever name, record that and return True."""
+        first = self._name_by_path.get(real(path))
+        if first is None:
+            return False
+        self.note(path, "skipped", f"the same file as {first}")
+        return True
 
     def add(self, source: Source, document: Frontmatter | None = None) -> None:
+        """Add a file and its imports as one part. Pass `document` if the file has been opened already."""
         part = self.places.show(source.path)
-        if text := self._expand(source, document, part, ()):
+        if text := self._expand(source, document, part=part, chain=()):
             self.parts[part] = text
 
     def _is_markdown(self, path: Path) -> bool:
         return not self.verbatim and path.suffix.lower() in _MARKDOWN
 
-    def _expand(self, source: Source, document: Frontmatter | None, part: str, chain: tuple[Path, ...]) -> str:
+    def _expand(self, source: Source, document: Frontmatter | None, *, part: str, chain: tuple[Path, ...]) -> str:
+        """Return a file's text with its imports in place, less whatever is in the prompt already."""
         path = source.path
-        if self.was_loaded(path) or not (document := document or self.open(source)):
+        if self.skip_if_loaded(path):
             return ""
-        name = self._by_path[real(path)] = self.places.show(path)
+        document = document or self.open(source)
+        if document is None:
+            return ""
+        name = self.places.show(path)
+        real_path = real(path)
+        self._name_by_path[real_path] = name
         lines = self._scan(path, document)
         own_text = "\n".join(line.text for line in lines).strip()
-        first = self._by_text.setdefault(own_text, name)
+        original = self._name_by_text.setdefault(own_text, name)
+        is_copy = original != name
         self.note(path, "loaded", source.reason, part)
+
         # A copy's imports are still followed: `@AGENTS.md` means another file in each folder.
-        pieces = [self._line(line, source, part, (*chain, real(path)), copy=first != name) for line in lines]
-        text = re.sub(r"\A\s*\n", "", "\n".join(piece for piece in pieces if piece is not None)).rstrip()
-        if not text:
-            why = f"the same text as {first}" if first != name else "it only imports what is loaded already"
-            del self.files[name]
-            self.note(path, "skipped", why if own_text else "empty")
-        return text
+        importer = _Importer(source, part, (*chain, real_path))
+        pieces = []
+        for line in lines:
+            pieces += self._expand_line(line, importer, is_copy=is_copy)
+        text = _LEADING_BLANK_LINES.sub("", "\n".join(pieces)).rstrip()
+        if text:
+            return text
+
+        if not own_text:
+            reason = "empty"
+        elif is_copy:
+            reason = f"the same text as {original}"
+        else:
+            reason = "it only imports what is loaded already"
+        self.files[name] = FileStatus(name, "skipped", reason)
+        return ""
 
     def _scan(self, path: Path, document: Frontmatter) -> list[Line]:
+        """Split a body into lines with their mentions. One that needs no parsing, or is too large, stays in one."""
         body = document.body
-        if not self._is_markdown(path) or not ("@" in body or "<!--" in body):
+        needs_parsing = self._is_markdown(path) and ("@" in body or "<!--" in body)
+        if not needs_parsing:
             return [Line(1, body)]
         if len(body) <= MAX_SCANNED_LENGTH and body.count("\n") <= MAX_SCANNED_LINES:
             lines = scan(body, document.body_line)
@@ -114,42 +157,52 @@ class Loader(Ledger):
         self.complain(path, f"over {limits}, so imports and comments stay as they are; split the file")
         return [Line(1, body)]
 
-    def _line(self, line: Line, source: Source, part: str, chain: tuple[Path, ...], *, copy: bool) -> str | None:
-        """An import alone on its line is replaced. In a sentence it stays, and the file follows the line."""
-        pieces = [] if copy else [line.text]
-        folders = tuple(dict.fromkeys((chain[-1].parent, source.path.parent))) if line.mentions else ()
+    def _expand_line(self, line: Line, importer: _Importer, *, is_copy: bool) -> list[str]:
+        """Return the texts that stand for a line. An import alone on it replaces it; any other follows it."""
+        source = importer.source
+        pieces = [] if is_copy else [line.text]
         for mention in line.mentions:
-            if not (found := find_import(mention, folders, self.places.home, self.disk)):
+            folders = (importer.folder, source.path.parent)  # they differ if the file is a link
+            found = find_import(mention, folders, self.places.home, self.disk)
+            if not found:
                 continue
             written, target = found
-            if not self._may_import(written, target, source, line.number, chain):
+            if not self._may_import(written, target, importer, line.number):
                 continue
             reason = f"imported by {self.places.show(source.path)}:{line.number}"
-            text = self._expand(Source(target, reason, source.boundary, source.managed), None, part, chain)
-            if line.text.strip() == f"@{written}" and real(target) in self._by_path:
-                return text or None
+            imported = replace(source, path=target, reason=reason)
+            text = self._expand(imported, None, part=importer.part, chain=importer.chain)
+            if line.text.strip() == f"@{written}" and real(target) in self._name_by_path:
+                return [text] if text else []
             if text:
                 pieces.append(f"\nContents of {self.places.show(target)}:\n\n{text}\n")
-        return "\n".join(pieces) if pieces else None
+        return pieces
 
-    def _may_import(self, written: str, target: Path, source: Source, line: int, chain: tuple[Path, ...]) -> bool:
+    def _may_import(self, written: str, target: Path, importer: _Importer, line: int) -> bool:
+        """Whether an import can be followed. If not, record why."""
+        path = importer.source.path
         try:
-            self.places.confine(target, source.boundary)
+            self.places.confine(target, importer.source.boundary)
         except OutsideError as error:
             self.note(target, "skipped", str(error))
-            self.complain(source.path, f"@{written} {error}", line, "warning")
+            self.complain(path, f"@{written} {error}", line, "warning")
             return False
         if not self.disk.is_file(target):
-            likely = likely_target(written, target, self.places, self.disk, self._opened)
-            if not likely and may_be_package(written, chain[-1].parent, self.disk):
-                return False
-            hint = f"; did you mean @{relative(likely, chain[-1].parent)}?" if likely else ""
-            self.complain(source.path, f"@{written} is not found{hint}", line)
-        elif real(target) in chain:
-            self.complain(source.path, f"@{written} closes a cycle of imports and is not followed", line, "warning")
-        elif len(chain) > MAX_HOPS and real(target) not in self._by_path:
+            self._report_missing(written, target, importer, line)
+            return False
+        if real(target) in importer.chain:
+            self.complain(path, f"@{written} closes a cycle of imports and is not followed", line, "warning")
+            return False
+        if len(importer.chain) > MAX_HOPS and real(target) not in self._name_by_path:
             self.note(target, "skipped", f"more than {MAX_HOPS} imports deep")
-            self.complain(source.path, f"@{written} is more than {MAX_HOPS} imports deep; import it higher up", line)
-        else:
-            return True
-        return False
+            self.complain(path, f"@{written} is more than {MAX_HOPS} imports deep; import it higher up", line)
+            return False
+        return True
+
+    def _report_missing(self, written: str, target: Path, importer: _Importer, line: int) -> None:
+        message = f"@{written} is not found"
+        if likely := likely_target(written, target, self.places, self.disk, self._opened):
+            message += f"; did you mean @{relative(likely, importer.folder)}?"
+        elif may_be_package(written, importer.folder, self.disk):
+            return
+        self.complain(importer.source.path, message, line)

@@ -1,4 +1,4 @@
-"""What Claude Code's settings files say about instruction files."""
+"""Reads `claudeMdExcludes` and `claudeMd` from Claude Code's settings files."""
 
 from __future__ import annotations
 
@@ -16,35 +16,52 @@ MANAGED_SETTINGS = "managed-settings.json"
 
 
 def exclusions(patterns: Iterable[str]) -> Globs:
-    """Files are known by their real paths, so the links in an absolute pattern's plain start are resolved."""
+    """Compile globs of files to leave out."""
+    spellings = []
+    for pattern in patterns:
+        spellings.append(pattern)
+        if resolved := _with_links_resolved(pattern):
+            spellings.append(resolved)
+    return Globs.of(spellings)
 
-    def spellings(pattern: str) -> Iterator[str]:
-        yield pattern
-        parts = re.fullmatch(r"(!?)([^*?[{\0]*)(/.*)", forward_slashes(pattern))
-        if parts and (start := Path(parts[2])).is_absolute() and real(start) != start:
-            yield parts[1] + real(start).as_posix() + parts[3]
 
-    return Globs.of(spelling for pattern in patterns for spelling in spellings(pattern))
+def _with_links_resolved(pattern: str) -> str | None:
+    """Resolve the links in an absolute pattern's start, if it has any: files are known by their real paths."""
+    parts = re.fullmatch(r"(!?)([^*?[{\0]*)(/.*)", forward_slashes(pattern))
+    if not parts:
+        return None
+    negation, plain_start, rest = parts.groups()
+    start = Path(plain_start)
+    if not start.is_absolute() or real(start) == start:
+        return None
+    return negation + real(start).as_posix() + rest
 
 
 def configured_excludes(loader: Loader) -> Iterator[Globs]:
-    """Each file's list stands alone, so that a project's `!pattern` cannot undo what the user excludes."""
+    """Yield each settings file's `claudeMdExcludes`. Kept apart, a project's `!pattern` cannot undo the user's list."""
     places = loader.places
-    layers = {places.root / ".claude" / name: places.root for name in ("settings.json", "settings.local.json")}
-    own = dict.fromkeys((places.system / MANAGED_SETTINGS, places.home / ".claude/settings.json"))
-    for path, boundary in (layers | own).items():
-        if found := _setting(loader, path, boundary, "claudeMdExcludes"):
-            patterns, line = found
-            if isinstance(patterns, list) and all(isinstance(pattern, str) for pattern in patterns):
-                yield (globs := exclusions(patterns))
-                for fault in globs.faults:
-                    loader.complain(path, fault, line)
-            else:
-                loader.complain(path, "claudeMdExcludes must be a list of globs", line)
+    boundaries: dict[Path, Path | None] = {
+        places.root / ".claude/settings.json": places.root,
+        places.root / ".claude/settings.local.json": places.root,
+        places.system / MANAGED_SETTINGS: None,
+        places.home / ".claude/settings.json": None,
+    }
+    for path, boundary in boundaries.items():
+        found = _setting(loader, path, boundary, "claudeMdExcludes")
+        if not found:
+            continue
+        patterns, line = found
+        if not isinstance(patterns, list) or not all(isinstance(pattern, str) for pattern in patterns):
+            loader.complain(path, "claudeMdExcludes must be a list of globs", line)
+            continue
+        globs = exclusions(patterns)
+        for fault in globs.faults:
+            loader.complain(path, fault, line)
+        yield globs
 
 
 def add_managed_text(loader: Loader) -> None:
-    """An organisation may give its instructions as the `claudeMd` setting."""
+    """Load the instructions that an organisation gives as the managed `claudeMd` setting."""
     path = loader.places.system / MANAGED_SETTINGS
     if found := _setting(loader, path, None, "claudeMd"):
         text, line = found
@@ -55,10 +72,12 @@ def add_managed_text(loader: Loader) -> None:
 
 
 def _setting(loader: Loader, path: Path, boundary: Path | None, key: str) -> tuple[object, int] | None:
-    """A key's value and line. A fault in a file that does not name the key is not ours to report."""
-    text = loader.read(path, boundary) if loader.disk.is_file(path) else None
-    before, named, _ = (text or "").partition(f'"{key}"')
-    if not text or not named:
+    """Return a key's value and line. Invalid JSON is reported only in a file that names the key."""
+    if not loader.disk.is_file(path):
+        return None
+    text = loader.read(path, boundary) or ""
+    before, named, _ = text.partition(f'"{key}"')
+    if not named:
         return None
     try:
         settings = json.loads(text)
