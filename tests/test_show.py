@@ -1,6 +1,9 @@
 import json
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import prose, said
@@ -47,6 +50,22 @@ def test_nested_checks_subfolders_but_not_dependencies(project):
     failed = show(project, "--check", "--nested")
     assert (failed.exit_code, "pkg/deep/CLAUDE.md:2:" in failed.output) == (1, True)
     assert "node_modules" not in failed.output
+
+
+def test_nested_finds_skills_and_files_that_are_not_read(tmp_path):
+    expected = {
+        "api/.claude/skills/seed/SKILL.md": "loaded",
+        "web/.agents/skills/build/SKILL.md": "skipped",
+        "plugin/skills/tag/SKILL.md": "skipped",
+        ".claude/skills/maker/SKILL.md": "loaded",
+        ".claude/skills/maker/templates/blank/SKILL.md": "skipped",
+        "cli/Claude.md": "skipped",
+        "app/.cursor/rules/ui.mdc": "skipped",
+    }
+    for name in [*expected, ".claude/worktrees/copy/CLAUDE.md"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("---\ndescription: Helps.\n---\nText.")
+    assert statuses(tmp_path, "--nested") == expected
 
 
 def test_strict_fails_on_a_warning_and_approve_lets_a_file_in(project, tmp_path_factory):
@@ -172,3 +191,13 @@ def test_it_runs_on_real_repositories(shared, tmp_path):
         assert "Instruction files\n  none" not in output
         assert max(map(len, output.splitlines())) <= 80
         assert " \n" not in output
+
+
+@pytest.mark.parametrize("convention", ["claude-md-or-agents-md", "codex"])
+def test_every_rule_and_skill_of_real_repositories_is_accounted_for(shared, tmp_path, convention):
+    subprocess.run([sys.executable, shared / "instruction-trees/restore.py", tmp_path], check=True)
+    kinds = re.compile(r"/(CLAUDE|AGENTS|SKILL)[.\w]*\.md$|/\.(claude|agents)/rules/")
+    for tree in tmp_path.iterdir():
+        paths = [Path(folder, name) for folder, _, names in os.walk(tree) for name in names]
+        present = {path.relative_to(tree).as_posix() for path in paths if kinds.search(path.as_posix())}
+        assert present <= statuses(tree, "--nested", "--convention", convention).keys(), tree.name

@@ -20,7 +20,7 @@ from .sources.live import (
 )
 from .sources.output_style import output_style
 from .sources.priorities import PRIORITIES
-from .sources.skills import skills
+from .sources.skills import skill_listings, skills
 from .sources.standing import identity, style, system_rules, task_guidance, tool_guide, worker_rules
 
 __all__ = [
@@ -44,6 +44,7 @@ __all__ = [
     "permission_mode",
     "project_structure",
     "recalled_memory",
+    "skill_listings",
     "skills",
     "style",
     "system_rules",

@@ -58,6 +58,16 @@ def test_touching_a_path_brings_its_rules_once(agent, root):
     assert "RULE" not in agent.turn()
 
 
+def test_touching_a_path_brings_its_skills_once(agent, write):
+    write({f"{name}/.claude/skills/run/SKILL.md": f"---\ndescription: RUN {name}\n---\n" for name in ("api", "web")})
+    assert "RUN" not in agent.turn()
+    agent.chat.touch("web/page.tsx")
+    assert agent.turn().count("RUN web") == 1
+    agent.chat.touch("api/main.go", "web/other.tsx")
+    news = agent.turn()
+    assert (news.count("RUN api"), news.count("RUN web")) == (1, 0)
+
+
 def test_touched_rules_survive_resume_and_return_after_compaction(agent, root):
     agent.chat.touch("src/new.py")
     agent.turn()

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from warmprompt import sections
+from warmprompt import Prompt, sections
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
@@ -115,3 +115,39 @@ def test_no_program_that_the_repository_configures_is_run(root, write, git, key)
     for command in ("status", "log"):
         subprocess.run(["git", command], cwd=root, capture_output=True)
     assert (root.parent / "ran").exists(), "plain git does run it"
+
+
+def told(chat, history):
+    """Send one more turn, and return the request's messages as text."""
+    history.append({"role": "user", "content": "Go on."})
+    request = chat.prepare({"model": "claude-opus-5-5", "max_tokens": 64, "messages": history})
+    history.append({"role": "assistant", "content": "Done."})
+    return str(request["messages"])
+
+
+@pytest.mark.parametrize("where", ["root", "subfolder", "worktree", "linked head"])
+def test_a_branch_switch_reaches_the_model_and_a_commit_costs_nothing(root, write, git, where):
+    write({"pkg/a.py": ""})
+    git("add", ".")
+    git("commit", "-m", "First")
+    git("worktree", "add", "../tree", "-b", "side")
+    if where == "linked head":
+        git("config", "core.preferSymlinkRefs", "true")
+        git("switch", "-c", "linked")
+    folder = {"subfolder": root / "pkg", "worktree": root.parent / "tree"}.get(where, root)
+    chat, history = Prompt([sections.git(folder)]).start(api="anthropic"), []
+    told(chat, history)
+    git("-C", folder, "commit", "--allow-empty", "-m", "Second")
+    assert "Second" not in told(chat, history)
+    git("-C", folder, "switch", "-c", "hotfix")
+    assert "Branch: hotfix" in told(chat, history)
+    git("-C", folder, "switch", "--detach")
+    assert "detached HEAD" in told(chat, history)
+
+
+def test_watching_the_branch_starts_no_process(root, git, monkeypatch):
+    section = sections.git(root)
+    before = section.watch()
+    git("switch", "-c", "other")
+    monkeypatch.setattr(subprocess, "Popen", None)
+    assert section.watch() != before

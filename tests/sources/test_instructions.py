@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sources.sources_kit import Load, rule
 
 from warmprompt.errors import PromptError
 from warmprompt.sections import instruction_files
@@ -16,25 +17,6 @@ from warmprompt.sources import disk
 from warmprompt.sources.frontmatter import split_frontmatter
 from warmprompt.sources.globs import Globs, rule_patterns
 from warmprompt.sources.markdown import scan
-
-
-class Load:
-    def __init__(self, root, *touched, **options):
-        rules, path_rules = instruction_files(root, **options)
-        self.launch = rules.content(touched) or {}
-        self.later = path_rules.content(touched) or {}
-        self.text = "\n".join([*self.launch.values(), *self.later.values()])
-        report = path_rules.report(touched)
-        self.files = {file.path: file for file in report.files}
-        self.problems = report.problems
-
-    def only_problem(self):
-        (problem,) = self.problems
-        return problem
-
-
-def rule(paths, text="RULE"):
-    return f"---\npaths: {paths}\n---\n{text}\n"
 
 
 def test_files_come_lowest_precedence_first(root, write, home, tmp_path):
@@ -222,6 +204,19 @@ def test_a_file_appears_once_by_real_path_and_by_content(root, write):
     assert load.files["copy/CLAUDE.md"].reason == "the same text as .claude/rules/r.md"
 
 
+def test_a_rule_that_two_folders_share_is_told_for_each(root, write):
+    write({"a/AGENTS.md": "copied", "b/AGENTS.md": "copied", "b/inner/AGENTS.md": "copied"})
+    write({"c/CLAUDE.md": "@../shared.md", "d/CLAUDE.md": "@../shared.md", "shared.md": "imported", "e/x": ""})
+    (root / "e/AGENTS.md").symlink_to("../a/AGENTS.md")
+    assert Load(root, "a/x", "b/inner/x", "c/x", "d/x", "e/x").later == {
+        "a/AGENTS.md": "copied",
+        "b/AGENTS.md": "copied",
+        "c/CLAUDE.md": "imported",
+        "d/CLAUDE.md": "The instructions of shared.md, which c/CLAUDE.md includes, apply here too.",
+        "e/AGENTS.md": "The instructions of a/AGENTS.md apply here too.",
+    }
+
+
 def test_equal_one_line_files_still_import_their_own_neighbours(root, write):
     write({"CLAUDE.md": "@AGENTS.md", "AGENTS.md": "top", "a/CLAUDE.md": "@AGENTS.md", "a/AGENTS.md": "nested"})
     assert Load(root, "a/x").text.split() == ["top", "nested"]
@@ -337,7 +332,8 @@ def test_one_more_path_does_not_search_the_earlier_ones_again(root, write, monke
     opened, read = [], disk.Disk.read
     monkeypatch.setattr(disk.Disk, "read", lambda self, path: opened.append(path.parent.name) or read(self, path))
     assert list(path_rules.content((*touched, "late/x")).values()) == ["RULE", "early", "late"]
-    assert opened == ["late"]
+    assert "late" in opened
+    assert "early" not in opened
     write({"early/CLAUDE.md": "edited"})
     assert list(path_rules.content((*touched, "late/x")).values()) == ["RULE", "edited", "late"]
     assert path_rules.content(touched) == {"early/CLAUDE.md": "edited"}

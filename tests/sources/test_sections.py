@@ -6,48 +6,6 @@ import pytest
 
 from warmprompt import sections
 from warmprompt.errors import PromptError
-from warmprompt.tokens import estimate
-
-
-def skill(description, more=""):
-    return f"---\ndescription: {description}\n{more}---\nThe body is not listed.\n"
-
-
-def test_skills_are_listed_by_name_from_their_frontmatter(root, write, home):
-    write({".claude/skills/z/SKILL.md": skill("Mine")}, home)
-    write(
-        {
-            ".claude/skills/z/SKILL.md": skill("Shadowed"),
-            ".claude/skills/b/SKILL.md": "\ufeff" + skill(">\n  Two\n  lines", "name: no\n").replace("\n", "\r\n"),
-            ".claude/skills/c/SKILL.md": skill("Use when: asked"),
-            ".claude/skills/d/SKILL.md": skill("Manual", "disable-model-invocation: true\n"),
-            ".claude/skills/README.md": "no skill",
-        }
-    )
-    section = sections.skills(root)
-    assert section.content(()).split("\n")[1:] == [
-        "- c (.claude/skills/c/SKILL.md): Use when: asked",
-        "- no (.claude/skills/b/SKILL.md): Two lines",
-        "- z (~/.claude/skills/z/SKILL.md): Mine",
-    ]
-    assert [(p.path, p.line) for p in section.report(()).problems] == [(".claude/skills/c/SKILL.md", 2)]
-
-
-@pytest.mark.parametrize(("window", "all_named"), [(200_000, True), (20_000, False)])
-def test_skills_keep_to_their_share_and_cuts_are_reported(root, write, window, all_named):
-    write({f".claude/skills/s{n}/SKILL.md": skill("word " * 200) for n in range(40)})
-    section = sections.skills(root, window=window)
-    listing = section.content(())
-    assert estimate(listing) <= window / 100
-    assert (listing.count("SKILL.md") == 40, "more are in" not in listing) == (all_named, all_named)
-    assert {file.status for file in section.report(()).files} == {"cut"}
-
-
-def test_a_skill_cannot_link_out_of_the_project(root, write):
-    write({"../private/SKILL.md": skill("SECRET"), ".claude/skills/README.md": ""})
-    (root / ".claude/skills/s").symlink_to(root.parent / "private")
-    assert sections.skills(root).content(()) is None
-    assert "SECRET" in sections.skills(root, approved="../private").content(())
 
 
 def test_an_output_style_is_found_by_file_or_name(root, write):

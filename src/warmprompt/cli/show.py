@@ -21,8 +21,9 @@ from ..prompt import Prompt
 from ..report.layout import layout_view
 from ..report.terminal import console, printable
 from ..sources.agent import coding_agent
+from ..sources.conventions import Convention
 from ..sources.disk import real
-from ..sources.instructions import Convention, nested_folders
+from ..sources.touched import nested_folders
 
 _GREETING = "Hello."
 _NOT_WALKED = "Subfolders are not searched. --nested lists and checks their files too."
@@ -39,7 +40,7 @@ def show(
         list[Path] | None, typer.Option(metavar="PATH", help="Act as if the agent had opened this file of DIR.")
     ] = None,
     nested: Annotated[
-        bool, typer.Option("--nested", help="Walk DIR, and touch each folder that has instruction files.")
+        bool, typer.Option("--nested", help="Walk DIR, and touch each folder with instructions or skills.")
     ] = False,
     convention: Annotated[
         Convention | None,

@@ -11,8 +11,8 @@ from ..errors import PromptError
 from ..profiles import profile_for
 from ..prompt import Prompt
 from ..section import DEFAULT_PRIORITY, Precedence, Section
+from .conventions import Convention
 from .disk import Disk, StrPath, UnreadableError, as_strings, project_folder
-from .instructions import Convention
 from .skills import DEFAULT_WINDOW
 
 #: Above any ordinary priority, so that sections which are added later still come before the append prompt.
@@ -76,7 +76,7 @@ def coding_agent(
         model: The model's name, which the agent is told. Its window sets the room for the listing of skills.
         output_style: The name of a style in `.claude/output-styles`.
         convention: Whether CLAUDE.md, AGENTS.md or both are read, and by whose rules.
-        excludes: Globs of instruction files to leave out.
+        excludes: Globs of instruction files and skills to leave out.
         approved: Files and folders outside the project that its files may import or link to.
         clock: Gives the date.
         budget: Tokens for the sections, or up to 1 a share of the model's window.
@@ -94,13 +94,22 @@ def coding_agent(
         chosen += [sections.permission_mode(), sections.deny_rules()]
     if precedence.winner == "default":
         approved = as_strings(approved)
+        excludes = as_strings(excludes)
         window = profile_for(model, "anthropic").window if model else DEFAULT_WINDOW
         chosen += [
             *(make() for make in _DEFAULTS),
             *sections.instruction_files(
                 root, home=home, system_dir=system_dir, convention=convention, excludes=excludes, approved=approved
             ),
-            sections.skills(root, home=home, window=window, approved=approved),
+            *sections.skill_listings(
+                root,
+                home=home,
+                system_dir=system_dir,
+                convention=convention,
+                window=window,
+                excludes=excludes,
+                approved=approved,
+            ),
             sections.date(clock),
             sections.environment(root, model=model),
             sections.project_structure(root),

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -59,6 +59,8 @@ class Places:
     home: Path
     system: Path
     approved: tuple[Path, ...] = ()
+    moved_claude_home: Path | None = None
+    moved_codex_home: Path | None = None
 
     @classmethod
     def of(
@@ -69,7 +71,22 @@ class Places:
         system = system_dir or os.environ.get("WARMPROMPT_SYSTEM_DIR") or managed
         home_folder = real(home or Path.home())
         allowed = tuple(real(locate(path, folder, home_folder)) for path in as_strings(approved))
-        return cls(root=folder, home=home_folder, system=real(system), approved=allowed)
+        places = cls(root=folder, home=home_folder, system=real(system), approved=allowed)
+        if home:  # the environment speaks of this process's user, who may be another
+            return places
+        return replace(
+            places,
+            moved_claude_home=_folder_from_environment("CLAUDE_CONFIG_DIR", home_folder),
+            moved_codex_home=_folder_from_environment("CODEX_HOME", home_folder),
+        )
+
+    @property
+    def claude_home(self) -> Path:
+        return self.moved_claude_home or self.home / ".claude"
+
+    @property
+    def codex_home(self) -> Path:
+        return self.moved_codex_home or self.home / ".codex"
 
     def show(self, path: Path) -> str:
         """Name a path in a way that is the same in every checkout and on every platform."""
@@ -90,13 +107,31 @@ class Places:
         is_hidden = path.relative_to(self.home).as_posix().startswith(".")
         return is_hidden or not self.root.is_relative_to(self.home)
 
-    def confine(self, path: Path, boundary: Path | None) -> None:
-        """Refuse a path that ends outside `boundary` and is not approved. The user's own files have no boundary."""
+    def allows(self, path: Path, boundary: Path | None) -> bool:
+        """Whether a path ends inside `boundary` or is approved. The user's own files have no boundary."""
         if boundary is None:
-            return
+            return True
         target = real(path)
-        if not any(target.is_relative_to(allowed) for allowed in (boundary, *self.approved)):
+        return any(target.is_relative_to(allowed) for allowed in (boundary, *self.approved))
+
+    def confine(self, path: Path, boundary: Path | None) -> None:
+        """Raise `OutsideError` for a path that is not allowed."""
+        if not self.allows(path, boundary):
             raise OutsideError("leads outside the project; allow its target with approved= or --approve")
+
+
+def _folder_from_environment(variable: str, home: Path) -> Path | None:
+    value = os.environ.get(variable)
+    return real(locate(value, Path(), home)) if value else None
+
+
+def folders_from_repository_root(folder: Path) -> list[Path]:
+    """List the folders from the root of the git repository down to `folder`. Outside a repository, list it alone."""
+    upwards = [folder, *folder.parents]
+    for count, each in enumerate(upwards, 1):
+        if os.path.lexists(each / ".git"):
+            return list(reversed(upwards[:count]))
+    return [folder]
 
 
 def project_folder(root: StrPath) -> Path:
@@ -191,6 +226,13 @@ class Disk:
     def is_named(self, path: Path) -> bool:
         """Whether the name is taken, if only by a broken link."""
         return bool(self._mode(path)) or os.path.lexists(path)
+
+    def size(self, path: Path) -> int:
+        status = self._status(path)
+        return status.size if status else 0
+
+    def is_same_file(self, first: Path, second: Path) -> bool:
+        return self.is_file(first) and self._status(first) == self._status(second)
 
     def entries(self, folder: Path) -> list[Path]:
         if not stat.S_ISDIR(self._mode(folder)):

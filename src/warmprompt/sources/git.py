@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..section import Section
-from .disk import StrPath, printable, project_folder
+from .disk import Disk, StrPath, UnreadableError, folders_from_repository_root, printable, project_folder, real
 from .priorities import PRIORITIES
 
 RECENT_COMMITS = 5
@@ -38,15 +38,40 @@ _KEPT_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTE
 
 
 def git(root: StrPath, *, timeout: float = 2.0) -> Section:
-    """Branch, main branch, user and recent commits as the conversation starts. Absent outside a repository."""
-    content = _content_function(project_folder(root), timeout, _snapshot)
-    return Section("git", content, scope="conversation", priority=PRIORITIES["git"], trusted=False)
+    """Branch, main branch, user and recent commits, read again when the branch changes. Absent outside a repository."""
+    folder = project_folder(root)
+    return Section(
+        "git",
+        _content_function(folder, timeout, _snapshot),
+        scope="conversation",
+        priority=PRIORITIES["git"],
+        watch=lambda: _checked_out(folder),
+        trusted=False,
+    )
 
 
 def git_changes(root: StrPath, *, timeout: float = 2.0) -> Section:
     """The changed files, asked for before every request: a frozen list would mislead. Needs git 2.31."""
     content = _content_function(project_folder(root), timeout, _changes)
     return Section("git_changes", content, scope="turn", priority=PRIORITIES["git_changes"], trusted=False)
+
+
+def _checked_out(root: Path) -> str:
+    """Return a text that changes when another branch is checked out. Read from git's files, it starts no process."""
+    disk = Disk()
+    git_folder = folders_from_repository_root(root)[0] / ".git"
+    try:
+        if disk.is_file(git_folder):  # in a worktree or a submodule, the file names the folder
+            git_folder = git_folder.parent / disk.read(git_folder).removeprefix("gitdir:").strip()
+        head = git_folder / "HEAD"
+        if head.is_symlink():  # core.preferSymlinkRefs
+            return str(real(head))
+        tables = git_folder / "reftable/tables.list"
+        if disk.is_file(tables):  # with the reftable format, the file HEAD never changes
+            return disk.read(tables)
+        return disk.read(head)
+    except (UnreadableError, OSError):
+        return ""
 
 
 class _Git:
@@ -105,7 +130,7 @@ def _content_function(root: Path, timeout: float, describe: Callable[[_Git], lis
 
 
 def _snapshot(repository: _Git) -> list[str]:
-    lines = ["Git when the conversation began; this is not kept up to date."]
+    lines = ["Git when the conversation began or the branch last changed. Later commits are not shown."]
     # Ask for full names, since git's short ones turn into heads/main where a tag has the same name.
     if branch := repository.ask("symbolic-ref", "--quiet", "HEAD"):
         lines.append(f"Branch: {_short_name(branch)}")

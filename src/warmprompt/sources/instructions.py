@@ -2,37 +2,22 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
-from typing import Literal, get_args
 
-from ..errors import PromptError
-from ..section import FileSection, LoadReport, Problem
-from .disk import CLUTTER, Disk, Fresh, Places, StrPath, as_strings, project_folder, real
-from .frontmatter import Frontmatter
-from .globs import Globs, rule_patterns
-from .ledger import file_section
+from ..section import FileSection, LoadReport
+from . import codex
+from .conventions import AGENTS_MD, CLAUDE_LOCAL_MD, CLAUDE_MD, CLAUDE_RULES, Convention, check_convention
+from .disk import Disk, Places, StrPath, folders_from_repository_root
+from .ledger import Ledger, file_section
 from .loader import Loader, Source
+from .pointers import Stance, points_to, stance_of
 from .priorities import PRIORITIES
-from .settings import add_managed_text, configured_excludes, exclusions
-
-Convention = Literal["claude-md-or-agents-md", "claude-md-and-agents-md", "claude-md", "managed-only", "codex"]
-
-CLAUDE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md")
-LOCAL_FILE = "CLAUDE.local.md"
-AGENTS_FILES = ("AGENTS.md", ".claude/AGENTS.md")
-CODEX_FILES = ("AGENTS.override.md", "AGENTS.md")
-CODEX_MAX_BYTES = 32 * 1024
-#: Probed by name, since listing a folder costs as much as the folder is large.
-MISSPELLINGS = {"CLAUDE.md": ("claude.md", "Claude.md", "CLAUDE.MD"), "AGENTS.md": ("agents.md", "Agents.md")}
-#: What other tools, or a slip, call `paths`.
-NOT_PATHS = ("globs", "glob", "applyto", "path")
-#: Touched paths are searched and cached in batches, so that one more costs the same late in a conversation.
-_BATCH = 32
-_CACHED_BATCHES = 1024
+from .rules import PathRule, report_dropped_fields, rule_scope
+from .settings import add_managed_text, checked_exclusions, configured_excludes
+from .touched import CachedSearch, absolute_paths, new_folders
+from .unread import instruction_files_in
 
 
 def instruction_files(
@@ -54,226 +39,217 @@ def instruction_files(
         excludes: Globs of files to leave out, absolute or relative to `root`.
         approved: Files and folders outside the project that its files may import or link to.
     """
-    if convention not in get_args(Convention):
-        raise PromptError(f"convention={convention!r} is unknown; use one of {', '.join(get_args(Convention))}.")
-    if (unwanted := exclusions(as_strings(excludes))).faults:
-        raise PromptError(f"In excludes, {unwanted.faults[0]}.")
+    check_convention(convention)
+    unwanted = checked_exclusions(excludes)
     places = Places.of(root, home, system_dir, approved)
-    launches, continuations = Fresh[_Search](), Fresh[_Search](_CACHED_BATCHES)
 
-    def launch(_touched: tuple[str, ...]) -> _Search:
-        return launches.get(lambda disk: _Search.at_launch(places, disk, convention, unwanted))
-
-    def after(touched: tuple[str, ...]) -> _Search:
-        search = launch(touched)
-        for at in range(0, len(touched) or 1, _BATCH):
-            batch = tuple(touched[at : at + _BATCH])
-            search = continuations.get(partial(search.after, batch), (search, batch))
+    def search_at_launch(disk: Disk) -> _Search:
+        search = _Search(Loader(places, disk, excludes=[unwanted], verbatim=convention == "codex"), convention)
+        search.launch()
         return search
 
+    cache = CachedSearch(search_at_launch)
     return (
-        file_section("rules", launch, scope="project", priority=PRIORITIES["rules"]),
-        file_section("path_rules", after, scope="conversation", priority=PRIORITIES["path_rules"]),
+        file_section("rules", cache.at_launch, scope="project", priority=PRIORITIES["rules"]),
+        file_section("path_rules", cache.after, scope="conversation", priority=PRIORITIES["path_rules"]),
     )
-
-
-def nested_folders(root: StrPath) -> Iterator[str]:
-    """The folders below `root` that hold instruction files. Nothing else here walks the repository."""
-    names = {CLAUDE_FILES[0], LOCAL_FILE, *CODEX_FILES, ".claude"}
-    for folder, below, files in os.walk(project_folder(root)):
-        if not names.isdisjoint([*below, *files]):
-            yield folder
-        below[:] = sorted(set(below) - CLUTTER - {".claude"})
-
-
-@dataclass(frozen=True)
-class _PathRule:
-    source: Source
-    document: Frontmatter
-    base: Path
-    globs: Globs
 
 
 @dataclass(eq=False)
 class _Search:
-    """A walk over the folders that may hold instruction files, lowest precedence first."""
+    """A search of the folders that may hold instruction files, lowest precedence first."""
 
     loader: Loader
     convention: Convention
-    waiting: list[_PathRule]
-    claude_md: Path | None = None  #: The launch file that keeps every AGENTS.md unread.
-    visited: frozenset[Path] = frozenset()  #: The folders that touched paths have led to.
+    waiting: list[PathRule] = field(default_factory=list)
+    hidden: dict[Source, Path] = field(default_factory=dict)  #: Unread AGENTS.md files, and the file that hides each.
+    stances: dict[Path, Stance | None] = field(default_factory=dict)  #: By folder, as far as they were needed.
+    visited: dict[Path, None] = field(default_factory=dict)  #: The folders that touched paths have led to, in order.
     content: dict[str, str] | None = None
     is_launch: bool = True
 
-    @classmethod
-    def at_launch(cls, places: Places, disk: Disk, convention: Convention, excludes: Globs) -> _Search:
-        loader = Loader(places, disk, verbatim=convention == "codex")
-        search = cls(loader, convention, [])
-        folders = [*reversed(places.root.parents), places.root]
-        loader.excludes = [excludes]
-        if convention == "codex":
-            search._codex_launch(folders)
+    def launch(self) -> None:
+        """Load the files that apply before any path is touched."""
+        if self.convention == "codex":
+            codex.load_launch_files(self.loader)
         else:
-            loader.excludes += configured_excludes(loader)
-            search._claude_launch(folders)
-        search.content = loader.parts or None
-        return search
+            self.loader.excludes += configured_excludes(self.loader)
+            self._load_launch_files()
+        self.content = self.loader.parts or None
 
     def after(self, touched: tuple[str, ...], disk: Disk) -> _Search:
-        """Paths are taken in the order of touching, so a further one only ever adds to the result."""
-        loader, root = self.loader.continued(disk), self.loader.places.root
-        loader.parts = {} if self.is_launch else dict(self.loader.parts)
-        search = replace(self, loader=loader, waiting=list(self.waiting), is_launch=False)
-        visited = {root, *root.parents, *self.visited}
-        for path in _absolute(touched, root) if self.convention != "managed-only" else ():
-            for folder in (*reversed(path.parents), path):
-                if folder not in visited and folder.is_relative_to(root) and disk.is_folder(folder):
-                    visited.add(folder)
-                    why = "nested" if folder == path else f"on the way to {loader.places.show(path)}"
-                    search._folder(folder, why, root)
-            search._wake(path)
-        search.visited = frozenset(visited)
+        """Return a search that has also visited these paths. Taken in order, a further one only adds to the result."""
+        loader = self.loader.continued(disk)
+        if not self.is_launch:
+            loader.parts = dict(self.loader.parts)
+        search = _Search(
+            loader,
+            self.convention,
+            waiting=list(self.waiting),
+            hidden=dict(self.hidden),
+            stances=dict(self.stances),
+            visited=dict(self.visited),
+            is_launch=False,
+        )
+        for path in absolute_paths(touched, loader.places.root):
+            search._visit(path)
         # The budget cuts from the front, so the files nearest to the work go last.
-        search.content = dict(sorted(loader.parts.items(), key=lambda part: _depth(part[0]))) or None
+        search.content = {part: loader.parts[part] for part in sorted(loader.parts, key=_depth)} or None
         return search
 
     def report(self) -> LoadReport:
-        """Waiting rules are loaded on trial, so that a broken import shows before the rule is needed."""
+        """Report what was met, and the files that stand where they are not read."""
+        # Waiting rules are loaded on trial, so that a broken import shows before the rule is needed.
         trial = self.loader.continued(Disk())
         for rule in self.waiting:
             trial.add(rule.source, rule.document)
-        return replace(self.loader.report(), problems=tuple(trial.problems))
+        for source, rival in self.hidden.items():
+            _warn_if_lost(source, rival, trial)
+        known_to_trial = set(trial.files)
+        for folder in (*folders_from_repository_root(trial.places.root), *self.visited):
+            self._note_unread_files(folder, trial)
+        unread = {name: file for name, file in trial.files.items() if name not in known_to_trial}
+        return LoadReport(tuple((self.loader.files | unread).values()), tuple(trial.problems))
 
-    def _claude_launch(self, folders: list[Path]) -> None:
+    def _load_launch_files(self) -> None:
         places = self.loader.places
-        self._file(Source(places.system / "CLAUDE.md", "managed", None, managed=True))
+        self._load_file(Source(places.system / CLAUDE_MD, "managed", None, managed=True))
         add_managed_text(self.loader)
-        self._rules(Source(places.system / ".claude/rules", "managed rule", None, managed=True), places.root)
+        self._load_rules(Source(places.system / CLAUDE_RULES, "managed rule", None, managed=True), base=places.root)
         if self.convention == "managed-only":
             return
-        self._file(Source(places.home / ".claude/CLAUDE.md", "user", None))
-        self._rules(Source(places.home / ".claude/rules", "user rule", None), places.root)
-        self.claude_md = next(filter(None, map(self._claude_md_in, reversed(folders))), None)
-        for folder in folders:
-            self._folder(folder, "project" if folder == places.root else "ancestor", folder)
+        self._load_file(Source(places.claude_home / CLAUDE_MD, "user", None))
+        self._load_rules(Source(places.claude_home / "rules", "user rule", None), base=places.root)
+        for folder in reversed(places.root.parents):
+            self._load_folder(Source(folder, "ancestor", boundary=folder))
+        self._load_folder(Source(places.root, "project", boundary=places.root))
 
-    def _claude_md_in(self, folder: Path) -> Path | None:
-        return next(filter(self.loader.disk.is_file, self._paths(folder, (*CLAUDE_FILES, LOCAL_FILE))), None)
+    def _visit(self, path: Path) -> None:
+        """Load the files of the folders on the way to a touched path, and the rules that waited for it."""
+        places = self.loader.places
+        for folder in new_folders(path, places.root, self.visited, self.loader.disk):
+            self.visited[folder] = None
+            reason = "nested" if folder == path else f"on the way to {places.show(path)}"
+            source = Source(folder, reason, boundary=places.root, nested_in=folder)
+            if self.convention == "codex":
+                codex.load_folder(self.loader, source)
+            elif self.convention != "managed-only":
+                self._load_folder(source)
+        self._load_waiting_rules(path)
 
-    def _paths(self, folder: Path, names: Iterable[str]) -> list[Path]:
-        """`~/.claude` is the user's, even when the project lies below the home folder."""
-        at_home = folder == self.loader.places.home
-        return [folder / name for name in names if not (at_home and name.startswith(".claude/"))]
+    def _load_folder(self, folder: Source) -> None:
+        for source in self._files_named(CLAUDE_MD, folder):
+            self._load_file(source)
+        for source in self._files_named(AGENTS_MD, folder):
+            self._load_agents_md(source, folder)
+        if folder.path != self.loader.places.home:
+            rules = replace(folder, path=folder.path / CLAUDE_RULES, reason=f"rule, {folder.reason}")
+            self._load_rules(rules, base=folder.path)
+        self._load_file(replace(folder, path=folder.path / CLAUDE_LOCAL_MD, reason=f"local, {folder.reason}"))
 
-    def _folder(self, folder: Path, reason: str, boundary: Path) -> None:
-        if self.convention == "codex":
-            self._codex_folder(folder, reason, boundary)
-            return
-        for path in self._paths(folder, CLAUDE_FILES):
-            self._file(Source(path, reason, boundary))
-        unread = "the convention is claude-md" if self.convention == "claude-md" else None
-        if self.convention == "claude-md-or-agents-md" and (rival := self._claude_md_in(folder) or self.claude_md):
-            unread = f"{self.loader.places.show(rival)} exists; the convention claude-md-and-agents-md reads both"
-        for path in self._paths(folder, AGENTS_FILES):
-            if not unread:
-                self._file(Source(path, reason, boundary))
-            elif self.loader.disk.is_named(path) and not self.loader.skip_if_loaded(path):
-                self.loader.note(path, "skipped", unread)
-        for path in self._paths(folder, [".claude/rules"]):
-            self._rules(Source(path, f"rule, {reason}", boundary), folder)
-        self._file(Source(folder / LOCAL_FILE, f"local, {reason}", boundary))
-        self._strays(folder)
+    def _files_named(self, name: str, folder: Source) -> list[Source]:
+        """Find the files of this name in a folder and in its `.claude`, except in `~/.claude`, which is the user's."""
+        paths = [folder.path / name]
+        if folder.path != self.loader.places.home:
+            paths.append(self.loader.follow(folder.path / ".claude", folder.boundary) / name)
+        return [replace(folder, path=path) for path in paths if self.loader.disk.is_named(path)]
 
-    def _strays(self, folder: Path) -> None:
+    def _load_file(self, source: Source) -> None:
         loader = self.loader
-        if loader.disk.is_file(override := folder / CODEX_FILES[0]):
-            loader.note(override, "skipped", "only the codex convention reads it")
-        for right, wrong in MISSPELLINGS.items():
-            if folder == loader.places.root and not loader.disk.is_named(folder / right):
-                for path in filter(loader.disk.is_file, (folder / name for name in wrong)):
-                    loader.note(path, "skipped", f"not named {right}")
-                    loader.complain(path, f"not read: rename it to {right}", severity="warning")
+        if not loader.disk.is_named(source.path):
+            return
+        if loader.loaded_as(source):
+            loader.add(source)  # at most a reference to it
+        elif document := loader.open(source):
+            report_dropped_fields(source.path, document, loader)
+            loader.add(source, document)
 
-    def _file(self, source: Source) -> None:
-        if self.loader.disk.is_named(source.path):
-            self.loader.add(source)
+    def _load_agents_md(self, source: Source, folder: Source) -> None:
+        loader = self.loader
+        if self.convention == "claude-md":
+            loader.note_unread(replace(source, reason="the convention is claude-md"))
+        elif loader.loaded_as(source):
+            self._load_file(source)
+        elif rival := self._file_that_hides_agents_md(folder):
+            reason = f"{loader.places.show(rival)} exists; the convention claude-md-and-agents-md reads both"
+            loader.note(source.path, "skipped", reason)
+            self.hidden[source] = rival
+        else:
+            self._load_file(source)
 
-    def _rules(self, folder: Source, base: Path) -> None:
-        for path in self.loader.markdown_files(folder.path, folder.boundary):
+    def _file_that_hides_agents_md(self, folder: Source) -> Path | None:
+        """Let the folder's own CLAUDE.md files decide, or else the nearest of those that are read at launch."""
+        if self.convention != "claude-md-or-agents-md":
+            return None
+        root = self.loader.places.root
+        launch_folders = [replace(folder, path=each, boundary=each) for each in (root, *root.parents)]
+        for each in (folder, *launch_folders):
+            if stance := self._stance(each):
+                return stance.hidden_by
+        return None
+
+    def _stance(self, folder: Source) -> Stance | None:
+        if folder.path not in self.stances:
+            claude_files = self._files_named(CLAUDE_MD, folder)
+            local = folder.path / CLAUDE_LOCAL_MD
+            if self.loader.disk.is_named(local):
+                claude_files.append(replace(folder, path=local))
+            self.stances[folder.path] = stance_of(claude_files, self._files_named(AGENTS_MD, folder), self.loader)
+        return self.stances[folder.path]
+
+    def _load_rules(self, folder: Source, *, base: Path) -> None:
+        """Load the rules below a folder, or let them wait for paths, which are then relative to `base`."""
+        loader = self.loader
+        for path in loader.markdown_files(folder.path, folder.boundary):
             source = replace(folder, path=path)
-            if not (document := self.loader.open(source)):
+            document = loader.open(source)
+            if document is None:
                 continue
-            if not (globs := self._scope(path, document)):
-                self.loader.add(source, document)
-            elif not self.loader.skip_if_loaded(path):
-                self.waiting.append(_PathRule(source, document, base, globs))
-                self.loader.note(path, "waiting", f"for a path that matches {', '.join(globs.patterns)}")
+            globs = rule_scope(path, document, loader)
+            if globs is None:
+                loader.add(source, document)
+            elif not loader.skip_if_loaded(source):
+                self.waiting.append(PathRule(source, document, base, globs))
+                loader.note(path, "waiting", f"for a path that matches {', '.join(globs.patterns)}")
 
-    def _scope(self, path: Path, document: Frontmatter) -> Globs | None:
-        """The paths that a rule is for. None means all, which is also what a broken declaration comes to."""
-        if document.fault:
-            return None
-        if not (paths := document.fields.get("paths")):
-            for key, field in document.fields.items():
-                if key in NOT_PATHS and set(field.items or ()) - {"**", "**/*"}:
-                    self.loader.complain(path, f"{key}: is ignored, so the rule always loads; use paths:", field.line)
-                elif key not in (*NOT_PATHS, "description", "name", "title"):
-                    self.loader.complain(path, f"{key}: is ignored; only paths: is read", field.line, "warning")
-            return None
-        globs = Globs.of(rule_patterns(paths.items or ()))
-        if paths.items is None:
-            self.loader.complain(path, "paths: must be globs in quotes, so the rule always loads", paths.line)
-        elif not globs.patterns:
-            self.loader.complain(path, "paths: is empty, so the rule always loads", paths.line, "warning")
-        for fault in globs.faults:
-            self.loader.complain(path, fault, paths.line)
-        return globs if globs.patterns else None
-
-    def _wake(self, path: Path) -> None:
-        names = {base: path.relative_to(base).as_posix() for base in path.parents}
-        rules, self.waiting = self.waiting, []
-        for rule in rules:
-            if rule.base in names and rule.globs.match(names[rule.base]):
+    def _load_waiting_rules(self, path: Path) -> None:
+        name_from = {base: path.relative_to(base).as_posix() for base in path.parents}
+        still_waiting = []
+        for rule in self.waiting:
+            if rule.base in name_from and rule.globs.match(name_from[rule.base]):
                 self.loader.add(replace(rule.source, reason=f"matches {self.loader.places.show(path)}"), rule.document)
             else:
-                self.waiting.append(rule)
+                still_waiting.append(rule)
+        self.waiting = still_waiting
 
-    def _codex_launch(self, folders: list[Path]) -> None:
-        loader = self.loader
-        self._codex_folder(loader.places.home / ".codex", "user", None)
-        users = set(loader.parts)
-        top = next((folder for folder in reversed(folders) if os.path.lexists(folder / ".git")), folders[-1])
-        for folder in folders[folders.index(top) :]:
-            self._codex_folder(folder, "project", top)
-        room = CODEX_MAX_BYTES
-        for part in reversed([part for part in loader.parts if part not in users]):  # the nearest file is served first
-            data = loader.parts[part].encode()
-            if len(data) > room:
-                kept = data[:room].rpartition(b"\n")[0]
-                reason = f"{len(data) - len(kept)} of {len(data)} bytes are over the limit of 32 KiB for all files"
-                loader.parts[part] = f"{kept.decode()}\n[Cut: {reason}. Read {part} for the rest.]".lstrip("\n")
-                loader.files[part] = replace(loader.files[part], status="cut", reason=reason)
-                loader.problems[Problem(f"cut: {reason}", part, kept.count(b"\n") + 1, "warning")] = None
-            room = max(0, room - len(data))
+    def _note_unread_files(self, folder: Path, loader: Loader) -> None:
+        boundary = loader.places.root if folder in self.visited else folder
+        scratch = Ledger(loader.places, loader.disk)
+        for unread in instruction_files_in(folder, boundary, self.convention, scratch):
+            source = Source(unread.path, unread.reason, boundary)
+            loader.note_unread(source)
+            # Below the root, a file such as docs/agents.md is more often a page of a manual than a slip.
+            if unread.intended_name and folder == loader.places.root and not loader.loaded_as(source):
+                loader.complain(unread.path, f"not read: rename it to {unread.intended_name}", severity="warning")
 
-    def _codex_folder(self, folder: Path, reason: str, boundary: Path | None) -> None:
-        chosen = None
-        for path in filter(self.loader.disk.is_named, (folder / name for name in CODEX_FILES)):
-            if chosen:
-                self.loader.note(path, "skipped", f"{chosen} is read instead")
-            elif document := self.loader.open(source := Source(path, reason, boundary)):
-                self.loader.add(source, document)
-                chosen = path.name if document.body.strip() else None
+
+def _warn_if_lost(agents_md: Source, rival: Path, loader: Loader) -> None:
+    """Warn of a hidden AGENTS.md, unless it is excluded, repeats what is loaded, or only points to CLAUDE.md."""
+    trial = loader.continued(loader.disk)
+    trial.add(agents_md)
+    if all(points_to(CLAUDE_MD, text) for text in trial.parts.values()):
+        return
+    message = (
+        f"not read, because of {loader.places.show(rival)}; import AGENTS.md there with @, "
+        "or choose the convention claude-md-and-agents-md or claude-md"
+    )
+    loader.complain(agents_md.path, message, severity="warning")
 
 
 def _depth(part: str) -> int:
-    outside = part.startswith(("~/", "../")) or PureWindowsPath(part).anchor  # that knows both / and C:/
-    return -1 if outside else part.partition(".claude/")[0].count("/")
-
-
-def _absolute(touched: Iterable[str], root: Path) -> Iterator[Path]:
-    """Each path as it was written and as it really is, since a rule may name either."""
-    for written in touched:
-        if "\0" not in written:
-            yield from dict.fromkeys((Path(os.path.normpath(root / written)), real(root / written)))
+    """Count the folders between the project's root and the one that a part applies to, or give -1 outside it."""
+    is_absolute = bool(PureWindowsPath(part).anchor)  # this knows both / and C:/
+    if is_absolute or part.startswith(("~/", "../")):
+        return -1
+    folder, _, _ = part.partition(".claude/")
+    return folder.count("/")

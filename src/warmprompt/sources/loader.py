@@ -30,6 +30,14 @@ class Source:
     reason: str
     boundary: Path | None
     managed: bool = False
+    nested_in: Path | None = None  #: The folder below the root that it applies to, or None if it applies everywhere.
+
+    @property
+    def enclosing_scopes(self) -> list[Path | None]:
+        """The values of `nested_in` whose files apply wherever this one does."""
+        if self.nested_in is None:
+            return [None]
+        return [None, *self.nested_in.parents, self.nested_in]
 
 
 @dataclass(frozen=True)
@@ -48,23 +56,24 @@ class _Importer:
 class Loader(Ledger):
     """Adds files to `parts`. With `verbatim`, nothing is stripped or imported."""
 
-    def __init__(self, places: Places, disk: Disk, *, verbatim: bool = False) -> None:
+    def __init__(self, places: Places, disk: Disk, *, excludes: list[Globs], verbatim: bool = False) -> None:
         super().__init__(places, disk)
         self.parts: dict[str, str] = {}
-        self.excludes: list[Globs] = []
+        self.excludes = excludes
         self.verbatim = verbatim
         self._name_by_path: dict[Path, str] = {}
-        self._name_by_text: dict[str, str] = {}
+        self._name_by_text: dict[tuple[str, Path | None], str] = {}  # the key also holds `nested_in`
+        self._scope_by_name: dict[str, Path | None] = {}
         self._opened: dict[str, Path] = {}
 
     def continued(self, disk: Disk) -> Loader:
         """Make a loader with no parts yet, which knows what this one has loaded."""
-        later = Loader(self.places, disk, verbatim=self.verbatim)
-        later.excludes = self.excludes
+        later = Loader(self.places, disk, excludes=self.excludes, verbatim=self.verbatim)
         later.files = dict(self.files)
         later.problems = dict(self.problems)
         later._name_by_path = dict(self._name_by_path)
         later._name_by_text = dict(self._name_by_text)
+        later._scope_by_name = dict(self._scope_by_name)
         later._opened = dict(self._opened)
         return later
 
@@ -91,13 +100,31 @@ class Loader(Ledger):
         names = [name for each in (path, real(path)) for name in (each.as_posix(), self.places.show(each))]
         return any(globs.match(name) for globs in self.excludes for name in names)
 
-    def skip_if_loaded(self, path: Path) -> bool:
-        """If the file is in the prompt already, under whatever name, record that and return True."""
-        first = self._name_by_path.get(real(path))
+    def remember(self, source: Source) -> Path:
+        """Count a file as loaded, so that it is not loaded again under another name. Return its real path."""
+        identity = self.identity(source.path, source.boundary)
+        name = self.places.show(source.path)
+        self._name_by_path[identity] = name
+        self._scope_by_name[name] = source.nested_in
+        return identity
+
+    def loaded_as(self, source: Source) -> str | None:
+        """Return the name under which a file was loaded, if it was."""
+        return self._name_by_path.get(self.identity(source.path, source.boundary))
+
+    def skip_if_loaded(self, source: Source) -> bool:
+        """If the file was loaded already, under whatever name, record that and return True."""
+        first = self.loaded_as(source)
         if first is None:
             return False
-        self.note(path, "skipped", f"the same file as {first}")
+        if first != self.places.show(source.path):
+            self.note(source.path, "skipped", f"the same file as {first}")
         return True
+
+    def note_unread(self, source: Source) -> None:
+        """Record a file as skipped for the source's reason, unless something is known of it already."""
+        if self.places.show(source.path) not in self.files and not self.skip_if_loaded(source):
+            self.note(source.path, "skipped", source.reason)
 
     def add(self, source: Source, document: Frontmatter | None = None) -> None:
         """Add a file and its imports as one part. Pass `document` if the file has been opened already."""
@@ -111,17 +138,16 @@ class Loader(Ledger):
     def _expand(self, source: Source, document: Frontmatter | None, *, part: str, chain: tuple[Path, ...]) -> str:
         """Return a file's text with its imports in place, less whatever is in the prompt already."""
         path = source.path
-        if self.skip_if_loaded(path):
-            return ""
+        if self.skip_if_loaded(source):
+            return self._reference(source)
         document = document or self.open(source)
         if document is None:
             return ""
         name = self.places.show(path)
-        real_path = real(path)
-        self._name_by_path[real_path] = name
+        real_path = self.remember(source)
         lines = self._scan(path, document)
         own_text = "\n".join(line.text for line in lines).strip()
-        original = self._name_by_text.setdefault(own_text, name)
+        original = self._first_with_text(own_text, source)
         is_copy = original != name
         self.note(path, "loaded", source.reason, part)
 
@@ -142,6 +168,24 @@ class Loader(Ledger):
             reason = "it only imports what is loaded already"
         self.files[name] = FileStatus(name, "skipped", reason)
         return ""
+
+    def _reference(self, source: Source) -> str:
+        """Refer to a file that is in the prompt already, if it stands there as the instructions of another folder."""
+        first = self.files.get(self.loaded_as(source) or "")
+        if first is None or first.part is None or self._scope_by_name[first.path] in source.enclosing_scopes:
+            return ""
+        if first.path == first.part:
+            return f"The instructions of {first.path} apply here too."
+        return f"The instructions of {first.path}, which {first.part} includes, apply here too."
+
+    def _first_with_text(self, text: str, source: Source) -> str:
+        """Name the first file with this text that applies wherever `source` does, which may be `source` itself."""
+        for scope in source.enclosing_scopes:
+            if name := self._name_by_text.get((text, scope)):
+                return name
+        name = self.places.show(source.path)
+        self._name_by_text[text, source.nested_in] = name
+        return name
 
     def _scan(self, path: Path, document: Frontmatter) -> list[Line]:
         """Split a body into lines with their mentions. One that needs no parsing, or is too large, stays in one."""
@@ -172,7 +216,7 @@ class Loader(Ledger):
             reason = f"imported by {self.places.show(source.path)}:{line.number}"
             imported = replace(source, path=target, reason=reason)
             text = self._expand(imported, None, part=importer.part, chain=importer.chain)
-            if line.text.strip() == f"@{written}" and real(target) in self._name_by_path:
+            if line.text.strip() == f"@{written}" and self.loaded_as(imported):
                 return [text] if text else []
             if text:
                 pieces.append(f"\nContents of {self.places.show(target)}:\n\n{text}\n")
@@ -181,6 +225,12 @@ class Loader(Ledger):
     def _may_import(self, written: str, target: Path, importer: _Importer, line: int) -> bool:
         """Whether an import can be followed. If not, record why."""
         path = importer.source.path
+        identity = self.identity(target, importer.source.boundary)
+        if identity in importer.chain:
+            self.complain(path, f"@{written} closes a cycle of imports and is not followed", line, "warning")
+            return False
+        if identity in self._name_by_path:  # nothing more is read, wherever it is
+            return True
         try:
             self.places.confine(target, importer.source.boundary)
         except OutsideError as error:
@@ -190,10 +240,7 @@ class Loader(Ledger):
         if not self.disk.is_file(target):
             self._report_missing(written, target, importer, line)
             return False
-        if real(target) in importer.chain:
-            self.complain(path, f"@{written} closes a cycle of imports and is not followed", line, "warning")
-            return False
-        if len(importer.chain) > MAX_HOPS and real(target) not in self._name_by_path:
+        if len(importer.chain) > MAX_HOPS:
             self.note(target, "skipped", f"more than {MAX_HOPS} imports deep")
             self.complain(path, f"@{written} is more than {MAX_HOPS} imports deep; import it higher up", line)
             return False

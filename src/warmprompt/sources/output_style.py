@@ -32,7 +32,7 @@ def _find_style(name: str, ledger: Ledger) -> Ledger:
     """Set the ledger's content to the named style, or record that there is none."""
     places = ledger.places
     in_project = places.root / ".claude/output-styles"
-    in_home = places.home / ".claude/output-styles"
+    in_home = places.claude_home / "output-styles"
     others = []
     for folder, boundary in ((in_project, places.root), (in_home, None)):
         for path in ledger.markdown_files(folder, boundary):

@@ -15,6 +15,7 @@ PRIORITIES = {
     "rules": 10,
     "path_rules": 11,
     "output_style": 12,
+    "path_skills": 13,
     "diagnostics": 15,
     "ide_selection": 20,
     "open_files": 25,

@@ -7,12 +7,21 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .disk import real
+from ..errors import PromptError
+from .disk import as_strings, real
 from .frontmatter import Frontmatter
 from .globs import Globs, forward_slashes
 from .loader import Loader, Source
 
 MANAGED_SETTINGS = "managed-settings.json"
+
+
+def checked_exclusions(excludes: Iterable[str]) -> Globs:
+    """Compile the caller's `excludes`, and refuse a glob that matches nothing."""
+    globs = exclusions(as_strings(excludes))
+    if globs.faults:
+        raise PromptError(f"In excludes, {globs.faults[0]}.")
+    return globs
 
 
 def exclusions(patterns: Iterable[str]) -> Globs:
@@ -40,11 +49,12 @@ def _with_links_resolved(pattern: str) -> str | None:
 def configured_excludes(loader: Loader) -> Iterator[Globs]:
     """Yield each settings file's `claudeMdExcludes`. Kept apart, a project's `!pattern` cannot undo the user's list."""
     places = loader.places
+    in_project = loader.follow(places.root / ".claude", places.root)
     boundaries: dict[Path, Path | None] = {
-        places.root / ".claude/settings.json": places.root,
-        places.root / ".claude/settings.local.json": places.root,
+        in_project / "settings.json": places.root,
+        in_project / "settings.local.json": places.root,
         places.system / MANAGED_SETTINGS: None,
-        places.home / ".claude/settings.json": None,
+        places.claude_home / "settings.json": None,
     }
     for path, boundary in boundaries.items():
         found = _setting(loader, path, boundary, "claudeMdExcludes")
