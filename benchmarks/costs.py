@@ -11,11 +11,10 @@ import sys
 from collections import defaultdict, deque
 
 from warmprompt import LogError, Prompt, Section
-from warmprompt.audit.calls import CallReader, Logged
-from warmprompt.audit.records import Exchange
+from warmprompt.audit.entries import LogEntry
+from warmprompt.audit.requests import RequestReader, parse_entry
 from warmprompt.audit.serving import Moment, Server
 from warmprompt.cache.blocks import Chain, TokenCounter
-from warmprompt.cache.simulate import predicted_usage
 
 from .arguments import parser_for
 from .filler import count, filler
@@ -79,13 +78,12 @@ def bills(layout, calls, tokenizer=None):
         later.popleft()
         first, *pings = layout.requests(call)
         sent += [first, *(ping for ping in pings if not later or ping.due < later[0])]
-    reader, server = CallReader(), Server()
+    reader, server = RequestReader(), Server()
     for time, request in sorted(sent, key=lambda pair: pair[0]):
-        call = reader.read(Logged.of(Exchange("benchmark", 0, request, api="anthropic")))
+        call = reader.read(parse_entry(LogEntry(file="benchmark", line=0, request=request, api="anthropic")))
         if tokenizer:
             call.chain = Chain(call.chain.blocks, TextOnly(tokenizer=tokenizer))
-        outcome = server.serve(call, None, Moment(time, time), 1.0)
-        yield predicted_usage(call.chain, outcome, call.profile), call.profile
+        yield server.serve(call, None, Moment(time, time)).usage(1.0), call.profile
 
 
 class TextOnly(TokenCounter):

@@ -10,11 +10,13 @@ predicted before its own usage is seen. Every request but a file's first counts,
 import json
 import sys
 from collections import Counter, defaultdict
-from dataclasses import replace
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from warmprompt.audit.auditor import Auditor, audit_logs
-from warmprompt.audit.readers import Exchange, read_log
+from warmprompt.audit.entries import LogEntry
+from warmprompt.audit.readers import read_log
 
 from .arguments import parser_for
 
@@ -34,11 +36,11 @@ def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, str],
         group = GROUPS.get(tuple(flags.get(name, ())), "other")
         audit, count = audit_logs([path], what_if=False), counts[path.parent.name, group]
         count.update(requests=len(audit.rows), skipped=len(audit.skipped))
-        exchanges = [item for item in read_log(path) if isinstance(item, Exchange)]
-        count["violations"] += false_violations(exchanges)
+        entries = [item for item in read_log(path) if isinstance(item, LogEntry)]
+        count["violations"] += false_violations(entries)
         for row in audit.rows[1:]:
             if row.usage and row.usage.read is not None:
-                predicted = predicted_read([each for each in exchanges if each.line <= row.line])
+                predicted = predicted_read([each for each in entries if each.line <= row.line])
                 error = abs(predicted - row.usage.read)
                 count.update(follow_ups=1, exact=error == 0, near=error <= max(NEAR, 0.05 * row.usage.read))
                 if show_errors and error:
@@ -46,20 +48,20 @@ def measure(folder: Path, *, show_errors: bool = False) -> dict[tuple[str, str],
     return counts
 
 
-def predicted_read(exchanges: list[Exchange]) -> int:
+def predicted_read(entries: list[LogEntry]) -> int:
     """For the last request, by an audit that is never shown its usage."""
     auditor = Auditor(priced=False)
-    for exchange in [*exchanges[:-1], replace(exchanges[-1], usage=None)]:
-        auditor.add(exchange)
+    for entry in [*entries[:-1], replace(entries[-1], usage=None)]:
+        auditor.add(entry)
     return auditor.finish().rows[-1].predicted.read or 0
 
 
-def false_violations(exchanges: list[Exchange]) -> int:
+def false_violations(entries: list[LogEntry]) -> int:
     """Accepted requests that the rules would refuse. The audit trusts a response, so here it is shown none."""
     auditor = Auditor(priced=False)
-    for exchange in exchanges:
-        if exchange.status == 200:
-            auditor.add(replace(exchange, status=None, usage=None))
+    for entry in entries:
+        if entry.status == 200:
+            auditor.add(replace(entry, status=None, usage=None))
     return sum(bool(row.violations) for row in auditor.finish().rows)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from warmprompt.assembly.split import BOUNDARY, split_system
 from warmprompt.audit.auditor import Auditor
-from warmprompt.audit.calls import Logged
 from warmprompt.audit.readers import read_log
+from warmprompt.audit.requests import parse_entry
 
 from .filler import TOOLS, filler
 
@@ -50,7 +50,8 @@ def logged(paths):
     for item in (item for path in paths for item in read_log(path)):
         known = len(auditor.audit.rows)
         auditor.add(item)
-        if len(auditor.audit.rows) > known and (call := Logged.of(item)).api == "anthropic" and not item.api:
+        has_request = len(auditor.audit.rows) > known and auditor.audit.rows[-1].predicted is not None
+        if has_request and (call := parse_entry(item)).api == "anthropic" and not item.prepared:
             pieces, _ = split_system([(part["text"], None) for part in call.parts.system], BOUNDARY)
             request = _unmarked({key: value for key, value in call.body.items() if key != "system"})
             sections = {piece.name: piece.text for piece in pieces}

@@ -9,13 +9,14 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 PROVIDER_VARIABLES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "GEMINI_", "CLAUDE_", "CODEX_", "LANGSMITH_")
+FOLDER_VARIABLES = ("PI_CODING_AGENT_", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """No test sees the real home folder, managed instructions, keys or base URLs."""
     folder = tmp_path_factory.mktemp("home")
-    for name in [name for name in os.environ if name.startswith(PROVIDER_VARIABLES)]:
+    for name in [name for name in os.environ if name.startswith(PROVIDER_VARIABLES + FOLDER_VARIABLES)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("USERPROFILE", str(folder))

@@ -6,14 +6,14 @@ import io
 import json
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, get_args
 
 from rich.console import Console, Group
 
 from .audit.auditor import Auditor
-from .audit.decoding import BadRecord
-from .audit.records import to_exchange
+from .audit.readers import entry_of
+from .audit.readers.decoding import BadRecord
+from .audit.results import Audit, Finding
 from .cache.causes import Cause
 from .errors import RequestError
 from .profiles import Api, Route
@@ -50,28 +50,43 @@ def assert_cache_safe(
         warnings.warn(
             "These requests hold one list of messages, so no edit can show; copy each when sent.", stacklevel=2
         )
+    audit = _audited(requests, api=api, route=route)
+    audit.findings = [finding for finding in audit.findings if _is_miss(finding) and finding.cause not in allow]
+    if audit.findings or audit.violations:
+        raise AssertionError(_explanation(audit))
+
+
+def _audited(requests: Iterable[Mapping[str, Any]], *, api: Api | None, route: Route | None) -> Audit:
     auditor, copier = Auditor(priced=False, profile=_NO_MINIMUM), Copier(wire_for(api or "anthropic"))
     for number, request in enumerate(requests, 1):
         try:
-            exchange = to_exchange("", number, json.loads(json.dumps(copier.copy(request), default=repr)))
+            entry = entry_of("", number, json.loads(json.dumps(copier.copy(request), default=repr)))
         except BadRecord as fault:
             raise RequestError(f"Request {number} is {fault}.") from None
-        auditor.add(replace(exchange, api=api or exchange.api, route=route or exchange.route))
+        entry.api, entry.route = api or entry.api, route or entry.route
+        auditor.add(entry)
     audit = auditor.finish()
     if audit.skipped:
         raise RequestError(f"Request {audit.skipped[0].line} cannot be read. {audit.skipped[0].reason}")
     if not audit.rows:
         raise AssertionError("There are no requests to check.")
-    audit.findings = [each for each in audit.findings if not each.across_conversations and each.cause not in allow]
-    if audit.findings or audit.violations:
-        text = io.StringIO()
-        Console(file=text, width=100, color_system=None, markup=False, emoji=False).print(Group(*problems(audit)))
-        lines = map(str.rstrip, text.getvalue().splitlines())
-        raise AssertionError("\n".join(["These requests break the prompt cache or a provider's rule.", *lines]))
+    return audit
+
+
+def _is_miss(finding: Finding) -> bool:
+    """Return whether a finding is about one conversation's cache. A test's traffic says nothing about the rest."""
+    return not finding.across_conversations and finding.cause != "unread_writes"
+
+
+def _explanation(audit: Audit) -> str:
+    text = io.StringIO()
+    Console(file=text, width=100, color_system=None, markup=False, emoji=False).print(Group(*problems(audit)))
+    lines = map(str.rstrip, text.getvalue().splitlines())
+    return "\n".join(["These requests break the prompt cache or a provider's rule.", *lines])
 
 
 def _share_a_history(requests: Sequence[Any]) -> bool:
-    """As the arguments that a mock recorded do, when the agent appends to its list."""
+    """Tell whether all hold one list, as the arguments that a mock recorded do when the agent appends to it."""
     found = [field(each, "messages") or field(each, "input") or field(each, "contents") for each in requests]
     return (
         len(found) > 1 and isinstance(found[0], list) and len(found[0]) > 1 and all(each is found[0] for each in found)

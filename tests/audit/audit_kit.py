@@ -5,7 +5,7 @@ import json
 from support import SONNET, assistant, marker, prose, text, tool, user
 
 from warmprompt.audit.auditor import Auditor
-from warmprompt.audit.records import to_exchange
+from warmprompt.audit.readers import entry_of
 
 RULES = f"You are an agent.\n\n# Rules\n{prose(3000, 1)}"
 TOOLS = [tool("read"), tool("edit"), tool("test")]
@@ -52,7 +52,7 @@ def lines(records):
 def audit(records, *, what_if=False):
     auditor = Auditor(what_if=what_if)
     for line, record in enumerate(records, 1):
-        auditor.add(to_exchange("log", line, json.loads(json.dumps(record))))
+        auditor.add(entry_of("log", line, json.loads(json.dumps(record))))
     result = auditor.finish()
     assert result.skipped == []
     return result

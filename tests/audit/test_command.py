@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support import tool
 
 from warmprompt.audit.auditor import Auditor
-from warmprompt.audit.decoding import BadRecord
 from warmprompt.audit.example import EXAMPLE, example_text
-from warmprompt.audit.records import to_exchange
+from warmprompt.audit.readers import entry_of
+from warmprompt.audit.readers.decoding import BadRecord
 from warmprompt.cli import main
 from warmprompt.errors import LogError
 from warmprompt.report.audit_json import json_lines
@@ -73,7 +73,7 @@ def test_a_failed_threshold_still_gives_the_reports(run, tmp_path):
 
 def test_a_terminal_is_shown_progress(run, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     _, output, errors = run(lines(HEALTHY), "log", "--json")
     assert "Auditing" in errors
     assert json.loads(output)["totals"]["requests"] == 4
@@ -106,12 +106,12 @@ def test_bad_foreign_and_cut_off_lines_are_reported_and_the_rest_is_audited(run)
     [
         ("", ["log"], "log: the file is empty"),
         ("name,age\nAda,36\n", ["log"], "log: unknown format"),
-        ('{"level": "info"}\n', ["log"], "log: the log holds no request to a model"),
+        ('{"level": "info"}\n', ["log"], "log: unknown format. It seems to be JSON with the keys level. The formats"),
         ('{"model": "m", "system": "", "messages": [5]}\n', ["log"], "log: no request can be read (line 1"),
         (lines(HEALTHY).replace("\n", "\r"), ["log"], "not with CR alone"),
         ('{"warmprompt_log": 2}\n', ["log"], "Upgrade warmprompt"),
         ("", ["missing"], "missing: cannot be read"),
-        ("", ["."], ".: cannot be read"),
+        ("", ["."], ".: no call to a model is logged there"),
         ("", [], "try --example"),
         (lines(HEALTHY), ["log", "--html", "log"], "would overwrite this log"),
         (lines(HEALTHY), ["log", "--html", "no/page"], "page: cannot be written"),
@@ -207,7 +207,7 @@ def test_a_value_of_the_wrong_kind_never_gives_a_traceback(api, is_own, place, v
     auditor, refused = Auditor(what_if=True), 0
     for line, record in enumerate(records, 1):
         try:
-            auditor.add(to_exchange("log", line, record))
+            auditor.add(entry_of("log", line, record))
         except BadRecord:
             refused += 1
         except LogError:  # a format from the future

@@ -11,8 +11,8 @@ from audit.audit_kit import RULES, TOOLS, audit, history, request, timed
 from support import assistant, call, text, tool, user
 
 from warmprompt.audit.auditor import audit_logs
+from warmprompt.audit.entries import Skipped
 from warmprompt.audit.example import EXAMPLE
-from warmprompt.audit.records import Skipped
 from warmprompt.report.audit_page import audit_page
 
 FLAGS = [
@@ -165,10 +165,10 @@ def test_log_text_stays_text(tab):
 def test_a_long_log_and_long_words_fit_the_window(tab, width):
     short = [request(history(turn % 2, turn // 2), RULES + "x" * 900 * (turn % 2)) for turn in range(450)]
     tab.show(audit(timed(short)), width)
-    assert len(tab.each(".bar", "0")) == 150
+    assert len(tab.each("body > .chart .bar", "0")) == 150
     assert not tab.overflows()
     assert tab.each("h2", "e.textContent")[0].endswith("as means of 3 requests")
-    assert len(tab.visible(".bar span")) == (6 if width == 375 else 17)
+    assert len(tab.visible("body > .chart .bar span")) == (6 if width == 375 else 17)
 
 
 def test_many_pauses_are_ticks_that_leave_the_bars_in_view(tab):

@@ -4,15 +4,15 @@ import gzip
 import json
 import struct
 import tracemalloc
-from dataclasses import replace
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from warmprompt.audit import decoding, responses
-from warmprompt.audit.readers import Exchange, Skipped, read_log
+from warmprompt.audit.entries import LogEntry, Skipped
+from warmprompt.audit.readers import decoding, read_log, responses
 from warmprompt.errors import LogError
 
 URL = "https://llm.example/v1/messages"
@@ -101,10 +101,20 @@ def outline(items):
 
 @pytest.mark.parametrize("saved", SAVED)
 @pytest.mark.parametrize("name", FORMATS)
-def test_every_format_gives_the_same_exchanges(read, name, saved):
+def test_every_format_gives_the_same_entries(read, name, saved):
     data, progress = SAVED[saved](FORMATS[name].encode()), []
     items = read(data, progress.append)
-    expected = Exchange("", 0, REQUEST, URL, EPOCH, 1.5 if "har" in name else None, 200, USAGE, "msg_1")
+    expected = LogEntry(
+        file="",
+        line=0,
+        request=REQUEST,
+        url=URL,
+        time=EPOCH,
+        duration=1.5 if "har" in name else None,
+        status=200,
+        usage=USAGE,
+        response_id="msg_1",
+    )
     assert [replace(item, file="", line=0) for item in items] == [expected] * 2
     assert json.dumps(items[1].request) == json.dumps(REQUEST)
     assert sum(progress) == len(data)
@@ -120,7 +130,7 @@ def test_our_own_log(read):
     fields = {"time": 5.5, "api": "anthropic", "route": "gateway", "conversation": "c", "request": REQUEST}
     fields |= {"usage": USAGE, "response_id": "r", "sections": {"rules": "Be brief"}}
     [item] = read(lines({"warmprompt_log": 1, **fields}))
-    assert item == Exchange(item.file, 1, **fields)
+    assert item == LogEntry(file=item.file, line=1, prepared=True, **fields)
     with pytest.raises(LogError, match=r"line 1: the log has format 2.*Upgrade"):
         read(lines({"warmprompt_log": 2}))
 
@@ -150,7 +160,7 @@ def test_our_own_log(read):
 )
 def test_only_requests_to_a_model_are_read(read, path, body, wanted):
     first, _ = read(lines({"url": f"https://llm.example{path}", "request": body} if path else body, RECORD))
-    assert isinstance(first, Exchange) == wanted
+    assert isinstance(first, LogEntry) == wanted
 
 
 def test_keys_in_a_url_are_dropped(read):
@@ -246,19 +256,19 @@ def test_bad_lines_are_reported_and_the_rest_is_read(read):
         (5, "not a JSON object"),
         (6, '"usage" is not a JSON object'),
         (7, "ok"),
-        (8, "the last line is cut off or not valid JSON (Unterminated string starting at character 10)"),
+        (8, "the last line is cut off; the file may still be being written"),
     ]
 
 
 @pytest.mark.parametrize("name", ["array", "har", "har on one line", "indented objects"])
 @pytest.mark.parametrize("ending", ["", '"\x01oops'])
 def test_a_damaged_document_keeps_its_whole_records(read, name, ending):
-    assert [type(item) for item in read(FORMATS[name][:-80] + ending)] == [Exchange, Skipped]
+    assert [type(item) for item in read(FORMATS[name][:-80] + ending)] == [LogEntry, Skipped]
 
 
 def test_cut_off_gzip_keeps_its_whole_lines(read):
     items = read(gzip.compress(lines(*[RECORD] * 50).encode(), compresslevel=0)[:-100])
-    assert sum(isinstance(item, Exchange) for item in items) == 49
+    assert sum(isinstance(item, LogEntry) for item in items) == 49
     assert items[-1].reason == "the gzip data is cut off"
 
 
@@ -274,7 +284,7 @@ def test_cut_off_gzip_keeps_its_whole_lines(read):
         (b"PK\x03\x04", "zip archive"),
         (b"[]", "no request"),
         (b"interactions: []", "no request"),
-        (b'{"level": "info"}\n', r"no request.*line 1"),
+        (b'{"level": "info"}\n', "JSON with the keys level"),
         (b"interactions:\n- a: [\n", "line 3: not valid YAML"),
     ],
 )
@@ -330,7 +340,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, form):
     path.write_text(one.replace("version: 1\n", "---\n") * 200 if one[0] != "[" else f"[{','.join([one[1:-1]] * 200)}]")
     tracemalloc.start()
     try:
-        assert sum(isinstance(item, Exchange) for item in read_log(path)) == 200
+        assert sum(isinstance(item, LogEntry) for item in read_log(path)) == 200
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
     finally:
         tracemalloc.stop()

@@ -40,7 +40,7 @@ def test_a_log_with_long_lifetimes_is_replayed_with_short_ones():
 
 def test_each_model_is_replayed_under_its_own_lifetimes():
     found = costs(timed([{"model": GPT, "instructions": RULES, "input": f"Hi. {prose(9)}"}] * 8, 7200))
-    assert list(found) == ["as logged", "through warmprompt", "every marker 30m", "every marker 12h"]
+    assert list(found)[:4] == ["as logged", "through warmprompt", "every marker 30m", "every marker 12h"]
     assert found["every marker 12h"] < found["every marker 30m"]
 
 

@@ -1,66 +1,58 @@
-"""What each kind of miss is called, and how to mend it."""
+"""What each kind of miss is called, and how to mend it.
+
+Markers, lifetimes and `wrap` can raise a bill as well as lower it, so they are advised only where the replay shows a
+saving. The user of a coding agent cannot change its requests, and gets other advice than the author of an application.
+"""
 
 from __future__ import annotations
 
-from ..cache.causes import Cause
-from .causes import REBUILT, UNMARKED_BRANCH
-from .differences import Pattern
-from .results import Miss
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-_CAUSES: dict[Cause, tuple[str, str]] = {
-    "model_changed": (
-        "The model changed",
-        "Each model has its own cache. Keep one model for a conversation, and give other work to a sub-agent.",
-    ),
-    "tools_changed": (
-        "The tools changed",
-        "Tools come first, so all that follows is lost. Declare every tool from the start, with fixed text, "
-        "or defer the rare ones.",
-    ),
-    "system_changed": (
-        "The system prompt changed",
-        "Keep the system prompt as first sent, and say what changed after the newest message. "
-        "warmprompt.wrap(client) does so.",
-    ),
-    "messages_changed": (
-        "The history was edited",
-        "Only append. If old messages must shrink, edit many at once and seldom, and keep the result fixed.",
-    ),
-    "settings_changed": (
-        "An option changed",
-        "The cache depends on this option. Keep it the same for the whole conversation.",
-    ),
-    "expired": (
-        "The cache expired",
-        "Use a longer lifetime where the model has one, or send keep-alives during pauses.",
-    ),
-    "below_minimum": (
-        "The prompt is too short to be cached",
-        "Put the marker later, if more of the prompt repeats. A short prompt needs no mending.",
-    ),
-    "no_breakpoint": (
-        "No cache marker covers the repeated text",
-        "Put a marker on the last block of every request, and one at the end of the system prompt.",
-    ),
-    "beyond_lookback": (
-        "No marker is near enough to the stored prefix",
-        "A marker finds only entries shortly before it. Also mark the block that the previous request marked last.",
-    ),
-    "concurrent": (
-        "Requests raced to write the same prefix",
-        "An entry can be read once the first response has begun. Send one request, then the rest.",
-    ),
-    "provider": (
-        "The provider missed an unchanged prefix",
-        "The requests show no fault. Check for a change of key, region or beta headers, and for a gateway that "
-        "reroutes or rewrites.",
-    ),
+from ..cache.causes import TITLES
+from . import variants
+from .differences import Pattern
+from .readers import claude_code, pi
+from .results import AuditCause, Cost, Finding, Miss, Row, Situation
+
+_LEAST_COUNTED_SAVING = 0.01  # where the replay rests on reported counts alone
+_TITLES: dict[str, str] = {
+    **{str(cause): title for cause, title in TITLES.items()},
+    "unknown": "The log does not show why",
+    "unread_writes": "Tokens were written to the cache and never read",
 }
+_EDIT_SELDOM = "Only append. If old messages must shrink, edit many at once and seldom, and keep the result fixed."
+_FIXES: dict[AuditCause, str] = {
+    "model_changed": "Each model has its own cache. Keep one for a conversation, and give other work to a sub-agent.",
+    "tools_changed": "Tools come first, so all that follows is lost. Declare every tool from the start, with fixed "
+    "text, or defer the rare ones.",
+    "system_changed": "Keep the system prompt as first sent, and say what changed after the newest message.",
+    "messages_changed": _EDIT_SELDOM,
+    "settings_changed": "The cache depends on this option. Keep it the same for the whole conversation.",
+    "expired": "The first request after a long pause pays for its whole prompt again.",
+    "below_minimum": "Put the marker later, if more of the prompt repeats. A short prompt needs no mending.",
+    "no_breakpoint": "Text is read only up to a marker that an earlier request had on the same text.",
+    "beyond_lookback": "A marker finds only entries that end shortly before it.",
+    "concurrent": "An entry can be read once the first response has begun. Send one request, then the rest.",
+    "provider": "The requests show no fault. Check for a change of key, region or beta headers, and for a gateway that "
+    "reroutes or rewrites.",
+    "unknown": "A log of the exact requests, such as wrap(client, log=PATH) writes, would show whether they changed.",
+    "unread_writes": "A write costs more than plain input, and pays only if a later request reads it in time.",
+}
+_AGENT_FIXES: dict[AuditCause, str] = {
+    "model_changed": "Each model has its own cache. Choose it when a session starts, or just after a compaction.",
+    "tools_changed": "Connect MCP servers and plugins before a session's first message. If you changed none, the agent "
+    "loaded a tool by itself, which you cannot prevent.",
+    "system_changed": "Edit instruction files, and update the agent, between sessions rather than before resuming one.",
+    "messages_changed": "The agent pruned or reworded its history. You cannot prevent that.",
+    "settings_changed": "Change this setting only when a session starts, or just after a compaction.",
+    "expired": "The first call after a long pause pays for the whole conversation again.",
+    "unknown": "The transcript does not hold the requests. Either the agent changed its prompt or the provider lost "
+    "the entry, and nothing shows that you could have prevented it.",
+}
+_UP_TO_THE_AGENT = "This lies with the agent or the provider, and no setting of yours is known to change it."
 _PATTERNS: dict[Pattern, tuple[str, str]] = {
-    "timestamp": (
-        "A timestamp changed",
-        "Move it after the newest message, or fix its value for the whole conversation.",
-    ),
+    "timestamp": ("A timestamp changed", "Move it after the newest message, or fix its value for the conversation."),
     "id": ("An id changed", "Keep ids out of the prefix: move this one after the newest message, or into metadata."),
     "tool_order": ("The tools were reordered", "Sort the tools by name before sending them."),
     "key_order": (
@@ -70,31 +62,157 @@ _PATTERNS: dict[Pattern, tuple[str, str]] = {
     "whitespace": ("Only white space changed", "Send the text exactly as before: do not trim or reformat it."),
     "reminder": (
         "A reminder was sent once and not replayed",
-        "Keep it in the history as the model saw it, or put it after the last cache marker.",
+        "Keep it in the history as the model saw it, or put it last, after every cache marker.",
     ),
-    "dropped": ("Part of the history was dropped", _CAUSES["messages_changed"][1]),
-    "shortened": ("An old tool result was shortened", _CAUSES["messages_changed"][1]),
+    "dropped": ("Part of the history was dropped", _EDIT_SELDOM),
+    "shortened": ("An old tool result was shortened", _EDIT_SELDOM),
 }
-_BY_DETAIL = {
-    UNMARKED_BRANCH: "Also put a marker on the last block that these requests have in common.",
-    REBUILT: "The head takes new values when the history is edited or compacted, when a section with "
+_SITUATION_TITLES: dict[Situation | None, str] = {
+    "cleared": "The server cleared old tool results",
+    "markers_ignored": "The cache markers had no effect",
+    "nothing_cached": "Nothing was written to the cache or read from it",
+    "shared_prompt_unread": "A prompt that conversations share was not read",
+    "stray_markers": "A cache marker is where the gateway ignores it",
+}
+_SITUATION_FIXES: dict[Situation | None, str] = {
+    "behind_a_change": "Move what changes after the newest message, or fix its value. Until then, no marker can have "
+    "the text behind it read.",
+    "cleared": "Each clearing writes the rest of the history again. Set clear_at_least, so that it is done seldom.",
+    "markers_ignored": "They are well placed, but the usage shows no write and no read. Check whether a gateway strips "
+    "cache_control, or leaves the cache counts out.",
+    "nothing_cached": "Either no cache markers are sent, or a gateway strips them or hides their counts.",
+    "rebuilt": "warmprompt wrote a new head. It does when the history is edited or compacted, when a section with "
     'delivery="rewrite" changes, when notes pile up, and when the state is lost. Look for which it was.',
+    "stray_markers": "OpenRouter takes cache_control on a content part or at the top level, but not on a message.",
 }
-_ACROSS_CONVERSATIONS: dict[Cause, str] = {
-    "no_breakpoint": "End a block where the text that conversations have in common ends, and put a marker on it.",
-    "system_changed": "Put the text that conversations have in common first, in a block of its own, with a marker "
-    "where the model takes one.",
+_ACROSS_CONVERSATIONS: dict[AuditCause, str] = {
+    "no_breakpoint": "What conversations have in common is read only if a block ends there, with a marker on it.",
+    "system_changed": "Put the text that conversations have in common first, in a block of its own.",
 }
 
 
-def advice(miss: Miss, *, across_conversations: bool) -> tuple[str, str]:
-    """A title, which is the same for misses that belong together, and a fix."""
+class _Remedy(NamedTuple):
+    """A change that a replay can put a price on."""
+
+    variant: str
+    advice: str
+    applies_to: Callable[[Row], bool] = lambda row: True
+
+
+_WRAP = _Remedy(variants.WARMPROMPT, "Send the requests through warmprompt.wrap(client)")
+_LIFETIMES = [
+    _Remedy(variant, f"Give every marker the lifetime {name}") for name, variant in variants.LIFETIMES.items()
+]
+_PLACEMENTS = [
+    _Remedy(variants.MARK_LAST, "Mark the system prompt, the last block, and the block that was last before"),
+    _Remedy(variants.MARK_SHARED, "Mark the last block that each request has in common with the one before"),
+    _Remedy(variants.MARK_SYSTEM, "Mark only the end of the system prompt"),
+    _Remedy(variants.MARK_NOTHING, "Send no markers"),
+]
+_REMEDIES: dict[AuditCause, list[_Remedy]] = {
+    "no_breakpoint": _PLACEMENTS,
+    "beyond_lookback": _PLACEMENTS,
+    "messages_changed": _PLACEMENTS,
+    "unread_writes": [*_PLACEMENTS, *_LIFETIMES],
+    "expired": _LIFETIMES,
+}
+_MENDED_BY_WRAP = (*_REMEDIES, "system_changed", "tools_changed")
+_AGENT_LIFETIMES: dict[str | None, list[_Remedy]] = {
+    claude_code.NAME: [
+        _Remedy(
+            variants.LIFETIMES["1h"], 'Set "promptCacheTtl" to "1h" in its settings', lambda row: not row.is_subagent
+        ),
+        _Remedy(variants.LIFETIMES["1h"], 'Set "subagentPromptCacheTtl" to "1h"', lambda row: row.is_subagent),
+    ],
+    pi.NAME: [_Remedy(variants.LIFETIMES["1h"], "Set PI_CACHE_RETENTION=long")],
+}
+
+
+def title_of(miss: Miss, *, across_conversations: bool) -> str:
+    """Return a title that is the same for misses that belong together."""
+    if miss.situation in _SITUATION_TITLES:
+        return _SITUATION_TITLES[miss.situation]
     found = miss.difference
-    title, fix = _PATTERNS[found.pattern] if found and found.pattern else _CAUSES[miss.cause]
+    title = _PATTERNS[found.pattern][0] if found and found.pattern else _TITLES[found.cause if found else miss.cause]
+    if miss.situation == "behind_a_change":
+        title = f"{title}, ahead of repeated text that no marker covers"
     if across_conversations:
         title = f"{title} between conversations"
-        fix = fix if found and found.pattern else _ACROSS_CONVERSATIONS.get(miss.cause, fix)
-    fix = _BY_DETAIL.get(miss.detail, fix)
-    if found and found.place not in ("model", "system prompt", "tool list"):
-        return f"{title}: {found.place.removeprefix('system prompt, ') if not found.pattern else found.place}", fix
-    return f"{title}: system prompt" if found and found.pattern and found.place == "system prompt" else title, fix
+    if found is None or found.place in ("model", "tool list"):
+        return title
+    if found.pattern:
+        return f"{title}: {found.place}"
+    return title if found.place == "system prompt" else f"{title}: {found.place.removeprefix('system prompt, ')}"
+
+
+class Adviser:
+    """Writes findings' fixes, with the savings that the replays of these rows show."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
+        self._savings: dict[tuple[_Remedy, str | None], tuple[Cost, float]] = {}
+
+    def advise(self, finding: Finding) -> None:
+        """Give a finding its fix, and its saving if a remedy has one."""
+        miss, own = finding.examples[0][1], [self._rows[number - 1] for number in finding.requests]
+        sentences = [_general_fix(finding, miss)]
+        remedies = _remedies(finding, miss)
+        paying = [remedy for remedy in remedies if self._pays(remedy, finding, own)]
+        paying.sort(key=lambda remedy: self._saving(remedy, finding)[0], reverse=True)
+        if finding.agent is None:  # the placements and the lifetimes exclude each other
+            paying = paying[:1]
+            if finding.cause in _MENDED_BY_WRAP and self._pays(_WRAP, finding, own):
+                paying.append(_WRAP)
+        for remedy in paying:
+            saved, share = self._saving(remedy, finding)
+            sentences.append(f"{remedy.advice}: in a replay, that saves {saved.in_words()} ({share:.0%}) in all.")
+        if paying:
+            finding.saving = self._saving(paying[0], finding)[0]
+        elif any(remedy.variant in (row.replayed or ()) for remedy in remedies for row in own):
+            what = "no other lifetime" if finding.cause == "expired" else "no simple rule for placing markers"
+            sentences.append(f"In a replay, {what} is clearly cheaper.")
+        finding.fix = " ".join(sentences)
+
+    def _pays(self, remedy: _Remedy, finding: Finding, own: Sequence[Row]) -> bool:
+        """Return whether a remedy lowers the whole bill, and the part of it that this finding is about."""
+        if not any(remedy.variant in (row.replayed or ()) for row in own):
+            return False
+        is_estimated = any(row.predicted for row in own)
+        least = variants.LEAST_SAVING if is_estimated else _LEAST_COUNTED_SAVING
+        return _saving(remedy, own)[1] > 0 and self._saving(remedy, finding)[1] >= least
+
+    def _saving(self, remedy: _Remedy, finding: Finding) -> tuple[Cost, float]:
+        key = (remedy, finding.agent)
+        if key not in self._savings:
+            self._savings[key] = _saving(remedy, [row for row in self._rows if row.agent == finding.agent])
+        return self._savings[key]
+
+
+def _saving(remedy: _Remedy, rows: Sequence[Row]) -> tuple[Cost, float]:
+    """Return what a remedy saves on these rows, and that as a share of their cost."""
+    changed = [row for row in rows if remedy.applies_to(row)]
+    saved = variants.cost_under(variants.AS_LOGGED, changed).minus(variants.cost_under(remedy.variant, changed))
+    return saved, saved.share_of(variants.cost_under(variants.AS_LOGGED, rows))
+
+
+def _general_fix(finding: Finding, miss: Miss) -> str:
+    if miss.situation == "nothing_cached" or (miss.situation in _SITUATION_FIXES and not finding.agent):
+        return _SITUATION_FIXES[miss.situation]
+    if finding.agent:
+        return _UP_TO_THE_AGENT if finding.across_conversations else _AGENT_FIXES.get(miss.cause, _UP_TO_THE_AGENT)
+    if miss.difference and miss.difference.pattern:
+        return _PATTERNS[miss.difference.pattern][1]
+    if finding.across_conversations and miss.cause in _ACROSS_CONVERSATIONS:
+        return _ACROSS_CONVERSATIONS[miss.cause]
+    return _FIXES[miss.cause]
+
+
+def _remedies(finding: Finding, miss: Miss) -> list[_Remedy]:
+    if finding.agent is None:
+        return [] if miss.situation in ("cleared", "behind_a_change") else _REMEDIES.get(miss.cause, [])
+    if miss.cause != "expired":
+        return []
+    return _AGENT_LIFETIMES.get(finding.agent) or [
+        _Remedy(variants.LIFETIMES[name], f"If {finding.agent} lets you choose, take the lifetime {name}")
+        for name in ("1h", "12h")
+    ]

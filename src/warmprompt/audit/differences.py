@@ -8,12 +8,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..assembly.split import pieces
 from ..cache.blocks import Block
 from ..cache.causes import Cause
-from .calls import Call
+from .requests import AuditedRequest
 
 Pattern = Literal["timestamp", "id", "tool_order", "key_order", "whitespace", "reminder", "dropped", "shortened"]
 
@@ -24,31 +24,44 @@ _STAMP = re.compile(
     r"|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* \d\d?\b|\d{4}年\d\d?月\d\d?日"
 )
 _ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{8,}", re.ASCII)
-_REMINDER = re.compile(r"reminder|<([\w-]+)[^<>]*>.*</\1>", re.DOTALL | re.IGNORECASE)
+_TAGGED = re.compile(r"<([\w-]+)[^<>]*>.*</\1>", re.DOTALL | re.IGNORECASE)
+_MESSAGES = {"result": "tool result", "call": "tool call", "thinking": "thinking block", "media": "attachment"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Difference:
+    """The first thing that a request does not repeat."""
+
     cause: Cause
     place: str  #: A tool, a section or heading, or a kind of message. Findings are grouped by it.
-    message: int | None  #: The message's index in the request.
-    offset: int  #: In characters, from the start of the block.
-    lead: str  #: Unchanged text before `before` and `after`.
+    message: int | None = None  #: The message's index in the request.
+    offset: int = 0  #: In characters, from the start of the block.
+    lead: str = ""  #: Unchanged text before `before` and `after`.
+    before: str
+    after: str
+    trail: str = ""
+    pattern: Pattern | None = None
+    kept: float  #: The share of the block that is unchanged.
+
+
+class _Change(NamedTuple):
+    offset: int
+    lead: str
     before: str
     after: str
     trail: str
     pattern: Pattern | None
-    kept: float  #: The share of the block that is unchanged.
 
 
 def shared_ends(first: str, second: str) -> tuple[int, int]:
-    """How many characters two texts share at their start, and after that at their end."""
+    """Count the characters that two texts share at their start, and after that at their end."""
     size = min(len(first), len(second))
     start = bisect_left(range(1, size + 1), True, key=lambda n: not first.startswith(second[:n]))
     return start, bisect_left(range(1, size - start + 1), True, key=lambda n: not first.endswith(second[-n:]))
 
 
 def resemble(first: str, second: str) -> bool:
+    """Return whether two texts have at least half in common."""
     return _unchanged(first, second) * 2 >= max(len(first), len(second))
 
 
@@ -58,53 +71,82 @@ def _unchanged(first: str, second: str) -> int:
     return start + end + sum(len(line) for line in second[start : len(second) - end].splitlines() if line in lines)
 
 
-def difference(earlier: Call, call: Call, at: int) -> Difference:
-    """`at` is the first position whose blocks differ."""
-    old, new = _block(earlier, at), _block(call, at)
-    # A block that came or went has shifted the others.
-    went = old.digest not in call.chain.digests[at : at + 1] and new.digest in earlier.chain.digests[at + 1 :]
-    came = old.digest in call.chain.digests[at + 1 :]
-    if (went and not came) or _leaves_off(old, new):
-        new = Block(old.role, old.kind, "")
-    elif (came and not went) or _leaves_off(new, old):
-        old = Block(new.role, new.kind, "")
-    first, second = (old.text, new.text) if old.text != new.text else (old.ref, new.ref)
-    start, end = shared_ends(first, second)
+def difference(earlier: AuditedRequest, request: AuditedRequest, at: int) -> Difference:
+    """Describe how two requests differ. `at` is the first position whose blocks do."""
+    old, new = _counterparts(earlier, request, at)
     kept = _unchanged(old.text, new.text) / len(new.text) if new.text else 1.0
-    offset, (start, end) = start, _whole_words(first, start, end)
-    before, after = first[start : len(first) - end], second[start : len(second) - end]
-    lead, trail = first[max(0, start - _CONTEXT) : start], first[len(first) - end :][:_CONTEXT]
-    pattern = _pattern(first, second, lead + before + trail, lead + after + trail)
-    lead, trail = "…" * (start > _CONTEXT) + lead, trail + "…" * (end > _CONTEXT)
-    cause: Cause
-    message = None
     if old.role == "settings":
-        cause, pattern, offset = "model_changed" if old.kind == "model" else "settings_changed", None, 0
-        place, lead, before, after, trail = _options(old, new), "", old.text, new.text, ""
-    elif old.role == "tools":
+        cause: Cause = "model_changed" if old.kind == "model" else "settings_changed"
+        return Difference(cause=cause, place=_options(old, new), before=_cut(old.text), after=_cut(new.text), kept=kept)
+    if old.role == "tools" and sorted(earlier.tool_digests) == sorted(request.tool_digests):
+        before, after = _cut(_tool_names(earlier)), _cut(_tool_names(request))
+        return Difference(
+            cause="tools_changed", place="tool list", before=before, after=after, pattern="tool_order", kept=kept
+        )
+
+    change = _change(old.text, new.text) if old.text != new.text else _change(old.ref, new.ref)
+    message, pattern = None, change.pattern
+    if old.role == "tools":
         cause, place = "tools_changed", f"tool {old.ref or new.ref}"
-        if sorted(earlier.chain.digests[2 : earlier.system_start]) == sorted(call.chain.digests[2 : call.system_start]):
-            place, pattern, offset = "tool list", "tool_order", 0
-            lead, before, after, trail = "", _tool_names(earlier), _tool_names(call), ""
-    elif at < max(earlier.history_start, call.history_start):
-        cause, place = "system_changed", _section(old.text, new.text, offset, earlier.sections, call.sections)
+    elif at < max(earlier.history_start, request.history_start):
+        cause, place = "system_changed", _section(old.text, new.text, change.offset, earlier.sections, request.sections)
     else:
         cause, place = "messages_changed", _MESSAGES.get(old.kind, f"{old.role} message")
-        message = earlier.numbered_from + _message_at(earlier.messages, at - earlier.history_start)
-        pattern = pattern or _history_pattern(earlier, at, old, new, before, after)
-    return Difference(cause, place, message, offset, lead, _cut(before), _cut(after), trail, pattern, kept)
+        index = _message_at(earlier.messages, at - earlier.history_start)
+        message = earlier.numbered_from + index
+        if pattern is None:
+            pattern = "reminder" if _was_reminder(earlier, request, at, change) else _loss_pattern(old, new, change)
+    return Difference(
+        cause=cause,
+        place=place,
+        message=message,
+        offset=change.offset,
+        lead=change.lead,
+        before=_cut(change.before),
+        after=_cut(change.after),
+        trail=change.trail,
+        pattern=pattern,
+        kept=kept,
+    )
 
 
-_MESSAGES = {"result": "tool result", "call": "tool call", "thinking": "thinking block", "media": "attachment"}
+def _counterparts(earlier: AuditedRequest, request: AuditedRequest, at: int) -> tuple[Block, Block]:
+    """Return the old and the new block at a position. One that came or went is paired with an empty one."""
+    old, new = _block(earlier, at), _block(request, at)
+    if old.role == new.role == "settings":
+        return old, new
+    went = new.digest in earlier.chain.digests[at + 1 :]
+    came = old.digest in request.chain.digests[at + 1 :]
+    if went and came:  # a block that moved: its neighbour tells which of the two it is
+        went, came = new.digest == _block(earlier, at + 1).digest, old.digest == _block(request, at + 1).digest
+    if (went and not came) or _leaves_off(old, new):
+        return old, Block(old.role, old.kind, "")
+    if (came and not went) or _leaves_off(new, old):
+        return Block(new.role, new.kind, ""), new
+    return old, new
 
 
-def _block(call: Call, at: int) -> Block:
-    return call.chain.blocks[at] if at < len(call.chain.blocks) else Block("assistant", "other", "")
+def _block(request: AuditedRequest, at: int) -> Block:
+    return request.chain.blocks[at] if at < len(request.chain.blocks) else Block("assistant", "other", "")
 
 
 def _leaves_off(block: Block, other: Block) -> bool:
-    """Whether `other` already belongs to the next part of its request, so that `block` has no counterpart."""
+    """Return whether `other` already belongs to the next part of its request, so that `block` has no counterpart."""
     return block.role != other.role and (other.role in ("settings", "assistant")) and block.role != "settings"
+
+
+def _change(first: str, second: str) -> _Change:
+    """Cut out the part of a text that changed, as whole words, with some of what surrounds it."""
+    offset, end = shared_ends(first, second)
+    start, end = _whole_words(first, offset, end)
+    before, after = first[start : len(first) - end], second[start : len(second) - end]
+    lead, trail = first[max(0, start - _CONTEXT) : start], first[len(first) - end :][:_CONTEXT]
+    pattern = _pattern(first, second, lead + before + trail, lead + after + trail)
+    if start > _CONTEXT:
+        lead = f"…{lead}"
+    if end > _CONTEXT:
+        trail = f"{trail}…"
+    return _Change(offset=offset, lead=lead, before=before, after=after, trail=trail, pattern=pattern)
 
 
 def _whole_words(text: str, start: int, end: int) -> tuple[int, int]:
@@ -141,14 +183,28 @@ def _json_in(text: str) -> object:
         return None
 
 
-def _history_pattern(earlier: Call, at: int, old: Block, new: Block, before: str, after: str) -> Pattern | None:
-    is_newest = old.role != "assistant" and at > (earlier.reply_start or 0)
-    lost_text = len(after) < len(before)
-    if lost_text and is_newest and (_REMINDER.search(before[:2000]) or (old.kind == "text" and not new.text)):
-        return "reminder"
+def _was_reminder(earlier: AuditedRequest, request: AuditedRequest, at: int, change: _Change) -> bool:
+    """Return whether a message stays, but without text that the application had added to it."""
+    old = earlier.chain.blocks[at] if at < len(earlier.chain.blocks) else None
+    if old is None or old.role == "assistant" or len(change.after) >= len(change.before):
+        return False
+    is_newest = at > (earlier.reply_start or 0)
+    lost_text = change.before[:2000]
+    if is_newest and (_TAGGED.search(lost_text) or (old.kind == "text" and not change.after)):
+        return True
+    message = earlier.messages[_message_at(earlier.messages, at - earlier.history_start)]
+    others = [block.digest for block in message if block.digest != old.digest]
+    rest_stays = bool(others) and set(others) <= set(request.chain.digests)
+    if old.kind == "text" and rest_stays and not change.after:
+        return True
+    was_only_cut = bool(change.lead or change.trail) and len(change.after) <= 2 * _CONTEXT
+    return "reminder" in lost_text.lower() and (is_newest or was_only_cut)
+
+
+def _loss_pattern(old: Block, new: Block, change: _Change) -> Pattern | None:
     if not new.text:
         return "dropped"
-    return "shortened" if old.kind == "result" and lost_text else None
+    return "shortened" if old.kind == "result" and len(change.after) < len(change.before) else None
 
 
 def _options(old: Block, new: Block) -> str:
@@ -158,12 +214,12 @@ def _options(old: Block, new: Block) -> str:
     return ", ".join(key for key in before | after if before.get(key) != after.get(key)) or "settings"
 
 
-def _tool_names(call: Call) -> str:
-    return ", ".join(block.ref for block in call.chain.blocks[: call.system_start] if block.role == "tools")
+def _tool_names(request: AuditedRequest) -> str:
+    return ", ".join(request.chain.blocks[at].ref for at in request.tools)
 
 
 def _section(old: str, new: str, offset: int, *sections: Mapping[str, str]) -> str:
-    """`sections` has the opening words of each, for the old text and for the new."""
+    """Name the place in a system prompt. `sections` has their opening words, for the old text and for the new."""
     text = old if offset == len(new) else new
     if offset == min(len(old), len(new)):  # text came or went at the end, perhaps a whole section
         offset = len(text) - len(text[offset:].lstrip())

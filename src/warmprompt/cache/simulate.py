@@ -93,11 +93,11 @@ class Cache:
             for at in {last, *outcome.writes}:
                 self.entries.pop(chain.keys[at], None)
 
-    def branch(self, earlier: Chain, chain: Chain, at: int, extra: int = 0) -> None:
-        """A prefix cache that holds `earlier` also holds its beginning, through block `at` and `extra` tokens more."""
+    def branch(self, earlier: Chain, chain: Chain, at: int) -> None:
+        """A prefix cache that holds `earlier` also holds its beginning, through block `at`."""
         if (entry := self.entries.get(earlier.keys[-1])) and at >= 0:
             scale = (entry.tokens or earlier.tokens()) / max(1, earlier.tokens())
-            self.entries[chain.keys[at]] = entry._replace(tokens=round((chain.tokens(at) + extra) * scale))
+            self.entries[chain.keys[at]] = entry._replace(tokens=round(chain.tokens(at) * scale))
 
     def trim(self, size: int) -> None:
         """Forget the longest unused entries, once there are twice as many as `size`."""

@@ -250,6 +250,8 @@ def inclusive_usage(total: int | None, read: int | None, written: int | None, lo
     """Usage from an API whose input count includes the cached tokens."""
     if total is None:
         return None
+    if (read or 0) > total:  # some providers leave the cached tokens out after all
+        return Usage(read, written, total, long)
     if written is not None:
         written = max(0, min(written, total - (read or 0)))  # some gateways count a token as both read and written
     return Usage(read, written, max(0, total - (read or 0) - (written or 0)), long)

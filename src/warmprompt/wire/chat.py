@@ -193,6 +193,7 @@ class Chat(Wire):
             count(details, "cached_tokens"),
             count(usage, "prompt_cache_hit_tokens"),
             count(usage, "cached_tokens"),
+            count(usage, "cache_read_input_tokens"),
         )
         writes = (
             count(details, "cache_write_tokens"),

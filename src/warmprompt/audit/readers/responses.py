@@ -1,4 +1,4 @@
-"""The usage and id in a logged response, whole or streamed."""
+"""What a logged response says about the cache, whether it is whole or streamed."""
 
 import base64
 import contextlib
@@ -7,19 +7,42 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..wire import streams
+from ...plain import Json
+from ...wire import streams
+from ..entries import LogEntry
 from .decoding import MAX_RECORD_BYTES, BadRecord, parse_json
+from .fields import REPORTED_CAUSES, first_text, object_at, objects_in
 
 _ZLIB_STARTS = (b"\x1f\x8b", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 
-def usage_and_id(body: Any) -> tuple[dict[str, Any] | None, str | None]:
-    """`body` is a parsed response, a list of stream events, or the text or bytes that were received."""
-    return streams.usage_and_id(_events(body))
+def set_response(entry: LogEntry, body: Any) -> None:
+    """Give an entry its usage, id and diagnostics, or a warning if the response cannot be read.
+
+    `body` is a parsed response, a list of stream events, or the text or bytes that were received.
+    """
+    try:
+        events = objects_in(_events(body))
+    except BadRecord as fault:
+        entry.warning = f"the usage is unknown, since the response is {fault}"
+        return
+    entry.usage, entry.response_id = streams.usage_and_id(events)
+    for event in events:
+        _note_diagnostics(entry, object_at(event, "message") or event)
+
+
+def _note_diagnostics(entry: LogEntry, response: Json) -> None:
+    reason = first_text(object_at(response, "diagnostics", "cache_miss_reason"), "type")
+    if reason in REPORTED_CAUSES:
+        entry.reported_cause = REPORTED_CAUSES[reason]
+    if object_at(response, "context_management").get("applied_edits"):
+        entry.incidents |= {"cleared"}
+    if any(block.get("type") == "server_tool_use" for block in objects_in(response.get("content"))):
+        entry.incidents |= {"server_tools"}
 
 
 def inflate(data: bytes) -> bytes:
-    """Recorders keep a body as it travelled, which is often compressed."""
+    """Decompress a body if it is compressed, as recorders often keep it."""
     if not data.startswith(_ZLIB_STARTS):
         return data
     try:
@@ -40,8 +63,10 @@ def _events(body: Any) -> list[Any]:
             return list(_aws_events(data))
         if data.lstrip().startswith((b"{", b"[")):
             body = parse_json(data)
-        elif not (body := list(_server_sent_events(data))) and data.strip():
-            raise BadRecord("neither JSON nor an event stream (of compressed bodies, gzip and deflate are read)")
+        else:
+            body = list(_server_sent_events(data))
+            if data.strip() and not body:
+                raise BadRecord("neither JSON nor an event stream (of compressed bodies, gzip and deflate are read)")
     return body if isinstance(body, list) else [body]
 
 
@@ -53,7 +78,7 @@ def _server_sent_events(data: bytes) -> Iterator[Any]:
 
 
 def _aws_events(data: bytes) -> Iterator[Any]:
-    """Bedrock's frames: total length, header length, checksum, headers, payload, checksum."""
+    """Parse Bedrock's frames: total length, header length, checksum, headers, payload, checksum."""
     at = 0
     while at + 16 <= len(data):
         length, headers = struct.unpack_from(">II", data, at)

@@ -1,0 +1,110 @@
+"""Tells a logged request's API and route, and reads its usage."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
+from urllib.parse import urlsplit
+
+from ..errors import RequestError
+from ..plain import Json
+from ..usage import Usage
+from ..wire.base import Wire, count
+from ..wire.copying import checked
+from ..wire.endpoints import endpoint_of
+from .entries import LogEntry
+from .readers.fields import MOST_TOKENS
+
+_GATEWAY = re.compile(r"openrouter|gateway|litellm|portkey|helicone|requesty")
+_LOCAL = re.compile(r"localhost|::1|(127|10|192\.168|0\.0)\.[\d.]+|.*\.local")
+_HOSTED_ONLY = re.compile(r"claude|gpt-\d|gemini|^o\d")
+_ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
+_OUTPUT_COUNTS = ("output_tokens", "completion_tokens", "outputTokens")
+_GEMINI_OUTPUT_COUNTS = ("candidatesTokenCount", "thoughtsTokenCount", "candidates_token_count", "thoughts_token_count")
+_GEMINI_TOOL_COUNTS = ("toolUsePromptTokenCount", "tool_use_prompt_token_count")
+
+
+def api_of(entry: LogEntry, body: Json) -> str:
+    """Tell a request's API from its URL, or else from its shape and that of its usage."""
+    usage = entry.usage or {}
+    if entry.url and (endpoint := endpoint_of(entry.url)):
+        return endpoint.api
+    if "messages" not in body:
+        return "gemini" if "contents" in body else "openai-responses"
+    if "modelId" in body or "inferenceConfig" in body or "toolConfig" in body or "inputTokens" in usage:
+        return "bedrock"
+    if "prompt_tokens" in usage:
+        return "openai-chat"
+    return checked("The request", lambda: _api_by_fields(body, usage) or _api_by_messages(body))
+
+
+def _api_by_fields(body: Json, usage: Json) -> str | None:
+    content = body["messages"][0].get("content") if body["messages"] else None
+    if isinstance(content, list) and any("type" not in part for part in content):
+        return "bedrock"
+    if "system" in body or "anthropic_version" in body or "input_tokens" in usage:
+        return "anthropic"
+    if tools := body.get("tools"):
+        return "openai-chat" if any("function" in tool for tool in tools) else "anthropic"
+    return None
+
+
+def _api_by_messages(body: Json) -> str:
+    messages = body["messages"]
+    roles = [message.get("role") for message in messages]
+    if roles[:1] in (["system"], ["developer"]) or "tool" in roles:
+        return "openai-chat"
+    lists = (message["content"] for message in messages if isinstance(message.get("content"), list))
+    has_anthropic_parts = any(part.get("type") in _ANTHROPIC_PARTS for part in chain.from_iterable(lists))
+    is_claude = str(body.get("model")).lower().startswith("claude")
+    return "anthropic" if has_anthropic_parts or is_claude else "openai-chat"
+
+
+@lru_cache(maxsize=256)
+def route_of(url: str | None, model: str) -> str:
+    """Tell who served a request from its host and its model's name."""
+    host = checked("The URL", lambda: urlsplit(url or "").hostname) or ""
+    if _GATEWAY.search(host):
+        return "gateway"
+    return "self-hosted" if _LOCAL.fullmatch(host) and not _HOSTED_ONLY.search(model.lower()) else "direct"
+
+
+def usage_of(wire: Wire, reported: Json) -> Usage | None:
+    """Return a provider's usage as disjoint counts. Raises RequestError if they are unusable."""
+    for key, value in reported.items():
+        if isinstance(value, str) and "token" in key.lower():
+            raise RequestError("a count of tokens is text; write it as a number")
+    with suppress(OverflowError):
+        usage = wire.usage(reported)
+        if usage is None:
+            return None
+        if fetched := tool_input_of(reported):
+            usage += Usage(uncached=fetched)
+        counts = (usage.read or 0, usage.written or 0, usage.uncached or 0, usage.written_long or 0)
+        if min(counts) >= 0 and max(counts) < MOST_TOKENS:
+            return usage
+    raise RequestError("a count of tokens is negative or beyond belief")
+
+
+def tool_input_of(reported: Json) -> int:
+    """Count the input that Gemini's own tools fetched, which it bills but keeps out of the prompt's count."""
+    return _sum(reported, _GEMINI_TOOL_COUNTS) or 0
+
+
+def output_of(reported: Json) -> int | None:
+    """Count a response's output, reasoning included."""
+    for name in _OUTPUT_COUNTS:
+        if name in reported:
+            return _sum(reported, (name,))
+    return _sum(reported, _GEMINI_OUTPUT_COUNTS)
+
+
+def _sum(reported: Json, names: tuple[str, ...]) -> int | None:
+    if reported.keys().isdisjoint(names):
+        return None
+    with suppress(OverflowError, ValueError):
+        total = sum(count(reported, name) or 0 for name in names)
+        return total if 0 <= total < MOST_TOKENS else None
+    return None
