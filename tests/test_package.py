@@ -25,7 +25,7 @@ LAYERS = [
     {"conversation"},
     {"prompt"},
     {"audit"},
-    {"clients", "report", "sections", "sources", "testing"},
+    {"clients", "otel", "report", "sections", "sources", "testing"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -43,7 +43,7 @@ def test_importing_loads_no_third_party_module():
 
 def test_the_public_names_are_few_and_each_is_documented():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert len(warmprompt.__all__) <= 25
+    assert len(warmprompt.__all__) <= 27
     assert [name for name in warmprompt.__all__ if f"`{name}" not in reference] == []
     assert [name for name in warmprompt.__all__ if getattr(warmprompt, name).__doc__.startswith(f"{name}(")] == []
 

@@ -18,9 +18,11 @@ from .wording import Wording
 if TYPE_CHECKING:
     from .clients.adapters.naming import in_conversation
     from .clients.report import CallReport
+    from .clients.sdk.instrument import instrument
     from .clients.sdk.wrap import conversation_of, unwrap, wrap
     from .clients.stores.memory import MemoryStore
     from .clients.stores.redis import RedisStore
+    from .clients.stores.sqlite import SQLiteStore
     from .sources.agent import coding_agent, sub_agent
 
 __all__ = [
@@ -37,6 +39,7 @@ __all__ = [
     "RedisStore",
     "RequestError",
     "RequestLog",
+    "SQLiteStore",
     "Section",
     "StateError",
     "Totals",
@@ -46,6 +49,7 @@ __all__ = [
     "coding_agent",
     "conversation_of",
     "in_conversation",
+    "instrument",
     "sub_agent",
     "unwrap",
     "wrap",
@@ -57,8 +61,10 @@ _LAZY = {
     "sub_agent": ".sources.agent",
     "CallReport": ".clients.report",
     "in_conversation": ".clients.adapters.naming",
+    "instrument": ".clients.sdk.instrument",
     "MemoryStore": ".clients.stores.memory",
     "RedisStore": ".clients.stores.redis",
+    "SQLiteStore": ".clients.stores.sqlite",
     "conversation_of": ".clients.sdk.wrap",
     "unwrap": ".clients.sdk.wrap",
     "wrap": ".clients.sdk.wrap",

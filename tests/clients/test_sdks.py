@@ -3,14 +3,13 @@
 import base64
 import functools
 import json
-import struct
-import zlib
 
 import anthropic
 import httpx2
 import openai
 import pytest
 from anthropic.lib.middleware import BetaAutoResumeMiddleware, BetaRefusalFallbackMiddleware
+from clients.clouds import aws_frame
 from clients.link import links
 from clients.provider import URL, App, Provider, in_reading_order, openai_app, thoughts, todo_in
 from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
@@ -120,15 +119,8 @@ def test_more_clients_of_cloud_platforms(kind, caplog):
     assert not caplog.records
 
 
-def aws_frame(event):
-    headers = b"".join(
-        struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value)) + value
-        for name, value in ((b":message-type", b"event"), (b":event-type", b"chunk"))
-    )
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
-    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
-    frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
-    return frame + struct.pack(">I", zlib.crc32(frame))
+def invoke_frame(event):
+    return aws_frame("chunk", {"bytes": base64.b64encode(json.dumps(event).encode()).decode()})
 
 
 def test_a_stream_from_bedrock_keeps_its_thinking_on_another_worker(caplog):
@@ -136,7 +128,7 @@ def test_a_stream_from_bedrock_keeps_its_thinking_on_another_worker(caplog):
         def answer(self, request):
             self.bodies.append(body := json.loads(request.content))
             self.requests.append(request)
-            return httpx2.Response(200, content=map(aws_frame, self.message(body)[1]))
+            return httpx2.Response(200, content=map(invoke_frame, self.message(body)[1]))
 
     provider = Bedrock()
     app = App(provider, bare=provider.client(anthropic.AnthropicBedrock, aws_region="us-east-1"))

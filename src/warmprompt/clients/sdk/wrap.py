@@ -20,6 +20,8 @@ from ..report import CallReport, Mode
 from ..session import Session
 from ..sessions import Sessions, checked_name
 from . import hooks
+from .bedrock import BedrockHook, is_bedrock
+from .gemini import GeminiHook, is_gemini
 from .hook import Hook, hook_of
 
 Client = TypeVar("Client")
@@ -44,7 +46,7 @@ def wrap(
     log: str | os.PathLike[str] | Callable[[Json], object] | None = None,
     strict: bool = False,
 ) -> Client:
-    """A copy of an Anthropic or OpenAI client, sync or async, whose calls keep the prompt cache warm.
+    """A copy of an Anthropic, OpenAI, Bedrock or Gemini client, sync or async, whose calls keep the prompt cache warm.
 
     Args:
         client: It is not changed, and shares its connections with the copy.
@@ -55,7 +57,7 @@ def wrap(
         on_call: Gets a `CallReport` after each call.
         prompt: Sections to send, beside the system prompt that each request has.
         context: What the sections' functions are called with.
-        route: Who serves the model. By default `direct` for Anthropic's and OpenAI's own hosts, else `gateway`.
+        route: Who serves the model. By default `direct` on the host of the API's maker, else `gateway`.
         store: Where the state is kept. By default in this process, apart for each endpoint and credential.
         clock: Returns the time in seconds. Workers that share a store must share its origin.
         ttl: `auto`, or a fixed lifetime such as `5m` or `1h`.
@@ -171,6 +173,10 @@ def _bound(client: Any, binding: Binding | None) -> Any:
     """A copy of a client with this binding, or none, in place of any that it has."""
     if hook := hook_of(client):
         return hook.rebound(binding)
+    if is_bedrock(client):
+        return BedrockHook(client, binding).client
+    if is_gemini(client):
+        return GeminiHook(client, binding).client
     if api := hooks.api_of(client):
         try:
             return hooks.hooked(client, api, binding).client
@@ -179,8 +185,9 @@ def _bound(client: Any, binding: Binding | None) -> Any:
                 f"{type(client).__name__}.copy() failed ({error}). A subclass must take the SDK's own arguments."
             ) from error
     raise PromptError(
-        f"wrap() takes a client of the anthropic or openai package, not {type(client).__name__}: pass "
-        "anthropic.Anthropic() or openai.OpenAI() (openai 1.0 or later), or use Prompt.start() and prepare()."
+        "wrap() takes a client of the anthropic or openai package (openai 1.0 or later), boto3's bedrock-runtime "
+        f"client or google-genai's, not {type(client).__name__}. For other clients use instrument(), or "
+        "Prompt.start() and prepare()."
     )
 
 

@@ -12,6 +12,10 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from ...errors import PromptError
+
+WEEK = 7 * 24 * 3600
+
 
 @runtime_checkable
 class Store(Protocol):
@@ -25,6 +29,13 @@ class Store(Protocol):
 
     def delete(self, key: str) -> object:
         """Remove a key, if it is there."""
+
+
+def checked_expiry(expire: object) -> int:
+    """Return the seconds for which a store keeps an entry, or raise if that is no such number."""
+    if not isinstance(expire, int) or expire < 1:
+        raise PromptError(f"expire={expire!r} must be a whole number of seconds, at least 1.")
+    return expire
 
 
 def is_async(store: Store) -> bool:

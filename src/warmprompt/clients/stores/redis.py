@@ -8,8 +8,7 @@ from typing import Any
 
 from ...errors import PromptError
 from ...sync import run_now
-
-WEEK = 7 * 24 * 3600
+from .base import WEEK, checked_expiry
 
 
 class RedisStore:
@@ -28,11 +27,9 @@ class RedisStore:
                 f"A store is one of warmprompt's, a Redis client, or an object with get, swap and delete, "
                 f"not {type(client).__name__}."
             )
-        if not isinstance(expire, int) or expire < 1:
-            raise PromptError(f"expire={expire!r} must be a whole number of seconds, at least 1.")
         if not isinstance(prefix, str):
             raise PromptError(f"prefix={prefix!r} must be text.")
-        self._client, self._expire, self._prefix = client, expire, prefix
+        self._client, self._expire, self._prefix = client, checked_expiry(expire), prefix
         self.is_async = inspect.iscoroutinefunction(getattr(client, "execute_command", client.get))
         #: A web request may get a client of its own on the process's pool.
         self.origin = getattr(client, "connection_pool", None) or client, prefix
