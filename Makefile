@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench test-engine
+.PHONY: run test lint bench test-engine test-slow
 
 run: .venv/.run
 	@$(BIN)/warmprompt show .
@@ -12,6 +12,9 @@ test: lint
 
 test-engine: .venv/.engine
 	$(BIN)/pytest -q -m engine tests/real_server
+
+test-slow: .venv/.frameworks
+	.venv/frameworks/bin/pytest -q -n 2 --dist loadfile -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,4 +38,10 @@ $(BIN)/uv:
 
 .venv/.engine: pyproject.toml .venv/.dev
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group engine
+	@touch $@
+
+# The frameworks get an environment of their own, since some change how the SDKs behave.
+.venv/.frameworks: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/frameworks
+	$(BIN)/uv pip install --quiet --python .venv/frameworks/bin/python --editable . --group dev --group frameworks
 	@touch $@

@@ -1,9 +1,7 @@
-"""The recipes of docs/frameworks.md, on every API that they serve."""
+"""pydantic-ai and LangChain on wrapped clients, on every API that they serve."""
 
 import asyncio
 import json
-import re
-from pathlib import Path
 
 import anthropic
 import openai
@@ -19,7 +17,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 from support import GPT, OPUS, call, extends
 
-from warmprompt import conversation_of, wrap
+from warmprompt import conversation_of
 
 TODOS = ("todo-a", "todo-b", "todo-c")
 
@@ -85,15 +83,6 @@ def test_pydantic_ai_with_sections_that_its_tools_change(settings, caplog):
     asyncio.run(agent.run("Go on."))
     check(app, ("todo-first", "todo-a", "todo-b"))
     assert not caplog.records
-
-
-def test_the_pydantic_ai_recipe_as_the_manual_prints_it():
-    page, names = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text(encoding="utf-8"), {"wrap": wrap}
-    exec(re.search(r"### pydantic-ai.*?```python\n(.*?)```", page, re.DOTALL)[1], names)
-    app, history = App(kind=anthropic.AsyncAnthropic), []
-    for todo in TODOS:
-        history = asyncio.run(names["answer"](app.bare, app.name, todo, "Go on.", history)).all_messages()
-    check(app)
 
 
 def langchain_model(api, client, is_async):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
 from ..errors import WarmpromptError
 from ..report.terminal import printable
 from .audit import audit
+from .serve import serve
 from .show import show
 
 UNUSABLE_INPUT = 2
@@ -22,10 +24,23 @@ app = typer.Typer(
 )
 app.command()(show)
 app.command()(audit)
+app.command()(serve)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # slow to import
+
+        print(f"warmprompt {version('warmprompt')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _commands() -> None:
+def _commands(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
     logging.getLogger("warmprompt").setLevel(logging.ERROR)  # the commands show these events themselves
 
 

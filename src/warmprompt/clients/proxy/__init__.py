@@ -1,0 +1,1 @@
+"""The proxy: the adapter for programs in any language."""
