@@ -20,5 +20,5 @@ parser = parser_for(__doc__)
 parser.add_argument("logs", nargs="*", metavar="LOG")
 if logs := parser.parse_args().logs:
     sys.exit(run("costs", *logs))
-missed = [name for name in ("costs", "speed", "wrap", "audit", "instructions", "tokens") if run(name)]
+missed = [name for name in ("costs", "speed", "wrap", "proxy", "audit", "instructions", "tokens") if run(name)]
 sys.exit(f"\nMissed a target: {', '.join(missed)}" if missed else 0)

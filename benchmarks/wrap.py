@@ -5,7 +5,9 @@ import gc
 import json
 import random
 import sys
+import tempfile
 from itertools import count
+from pathlib import Path
 from statistics import median
 from time import process_time
 
@@ -20,14 +22,14 @@ from pydantic_ai import messages as parts
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
-from warmprompt import conversation_of, wrap
+from warmprompt import SQLiteStore, conversation_of, wrap
 
 from .arguments import parser_for
 from .filler import TOOLS, filler
 from .speed import MODELS, exchange
 
 MESSAGES, ROUNDS, LONG = 200, 30, 2000
-MOST_TIME, MOST_SIZE = 1.15, 0.1
+MOST_TIME, MOST_TIME_ALONE_OR_SLIDING, MOST_TIME_WITH_SQLITE, MOST_SIZE = 1.15, 1.4, 1.6, 0.1
 CLAUDE = MODELS["anthropic"]
 HEAD = f"# Identity\n{filler(3740, random.Random(1))}\n\n# Rules\n{filler(4978, random.Random(2))}"
 REPLIES = {
@@ -57,18 +59,6 @@ def mocked(kind):
 
 def wrapped(client, name=None, **options):
     return wrap(client, name or next(names), route="direct", **options)
-
-
-class DictStore(dict):
-    """Stands in for Redis, so that only this process's share of the work is timed."""
-
-    __hash__ = object.__hash__
-
-    def set(self, key, value, ex):
-        self[key] = value
-
-    def delete(self, key):
-        del self[key]
 
 
 def anthropic_call(client, system, history):
@@ -127,12 +117,18 @@ def conversation(api, messages):
         history = history + exchange(api, step, rng)
 
 
-def times(api, make_call, clients):
+def sliding(api, messages):
+    """The same, but past 200 messages the oldest exchange goes whenever a new one comes."""
+    for system, history in conversation(api, messages + ROUNDS):
+        yield system, [history[0], *history[1:][-MESSAGES:]]
+
+
+def times(calls, make_call, clients):
     """For each client, the median seconds of the calls around the 200th message, and of their ratios to the first's.
 
     The clients take turns in a random order, so that a busy machine slows them alike.
     """
-    calls, rng, rows = list(conversation(api, MESSAGES + ROUNDS)), random.Random(0), []
+    rng, rows = random.Random(0), []
     for system, history in calls[:-ROUNDS]:
         for client in clients[1:]:
             make_call(client, system, history)()
@@ -152,11 +148,17 @@ def times(api, make_call, clients):
     ]
 
 
-def variants(kind):
+def variants(kind, store):
     """Functions that return a bare client, a wrapped one, one that is wrapped anew, and one with a shared store."""
     bare, name = mocked(kind), next(names)
-    kept, shared = wrapped(bare), wrapped(bare, store=DictStore())
+    kept, shared = wrapped(bare), wrapped(bare, store=store)
     return [lambda: bare, lambda: kept, lambda: wrapped(bare, name), lambda: shared]
+
+
+def variants_without_id(kind, store):
+    bare = mocked(kind)
+    kept, shared = wrap(bare, route="direct"), wrap(bare, route="direct", store=store)
+    return [lambda: bare, lambda: kept, lambda: wrap(bare, route="direct"), lambda: shared]
 
 
 def dump_share(messages):
@@ -170,23 +172,28 @@ def dump_share(messages):
         return (len(json.dumps(chat.dump())) - len(json.dumps([system, TOOLS]))) / len(json.dumps(history))
 
 
-def main() -> bool:
+def main(store) -> bool:
+    claude, gpt = (list(conversation(api, MESSAGES + ROUNDS)) for api in ("anthropic", "openai-chat"))
+    window, sdk = list(sliding("anthropic", MESSAGES + ROUNDS)), anthropic.Anthropic
     rows = [
-        ("Anthropic SDK", "anthropic", anthropic_call, variants(anthropic.Anthropic)),
-        ("  its objects", "anthropic", anthropic_objects_call, variants(anthropic.Anthropic)),
-        ("OpenAI SDK", "openai-chat", openai_call, variants(openai.OpenAI)),
-        ("LangChain", "anthropic", langchain_call, variants(anthropic.Anthropic)[:2]),
-        ("pydantic-ai", "anthropic", pydantic_ai_call, variants(anthropic.AsyncAnthropic)[:2]),
+        ("Anthropic SDK", claude, anthropic_call, variants(sdk, store), MOST_TIME),
+        ("  its objects", claude, anthropic_objects_call, variants(sdk, store), MOST_TIME),
+        ("  no id", claude, anthropic_call, variants_without_id(sdk, store), MOST_TIME_ALONE_OR_SLIDING),
+        ("  a history that slides", window, anthropic_call, variants(sdk, store), MOST_TIME_ALONE_OR_SLIDING),
+        ("OpenAI SDK", gpt, openai_call, variants(openai.OpenAI, store), MOST_TIME),
+        ("LangChain", claude, langchain_call, variants(sdk, store)[:2], MOST_TIME),
+        ("pydantic-ai", claude, pydantic_ai_call, variants(anthropic.AsyncAnthropic, store)[:2], MOST_TIME),
     ]
     holds = True
-    print(f"{'':14}{'bare':>9}{f'wrapped (<= {MOST_TIME})':>20}{'wrapped anew':>20}{'shared store':>20}")
-    for label, api, make_call, clients in rows:
+    titles = "wrapped", "wrapped anew", f"SQLite (<= {MOST_TIME_WITH_SQLITE})"
+    print(f"{'':24}{'target':>7}{'bare':>9}", *(f"{title:>20}" for title in titles), sep="")
+    for label, calls, make_call, clients, target in rows:
         gc.collect()
         gc.freeze()
-        (bare, _), *others = times(api, make_call, clients)
+        (bare, _), *others = times(calls, make_call, clients)
         cells = (f"{seconds * 1e3:12.2f}ms {ratio:5.2f}" for seconds, ratio in others)
-        print(f"{label:14}{bare * 1e3:7.2f}ms", *cells, sep="", flush=True)
-        holds &= others[0][1] <= MOST_TIME
+        print(f"{label:24}{target:7.2f}{bare * 1e3:7.2f}ms", *cells, sep="", flush=True)
+        holds &= others[0][1] <= target and all(ratio <= MOST_TIME_WITH_SQLITE for _, ratio in others[2:])
     for messages in (MESSAGES, LONG):
         share = dump_share(messages)
         print(f"dump beyond the head at {messages} messages: {share:.3f} of the history (< {MOST_SIZE})")
@@ -196,4 +203,5 @@ def main() -> bool:
 
 if __name__ == "__main__":
     parser_for(__doc__).parse_args()
-    sys.exit(not main())
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(not main(SQLiteStore(Path(folder, "state.db"))))
