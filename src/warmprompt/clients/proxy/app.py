@@ -80,7 +80,8 @@ class _Relay:
             await self._fail(413, f"the request is larger than {MAX_BODY // 2**20} MiB.")
         except httpx2.TransportError as error:
             # Its text can quote a header. A response that is left unfinished cuts the client's connection too.
-            await self._fail(502, f"the upstream did not answer ({type(error).__name__}).")
+            fault = "broke off" if self.is_answered else "did not answer"
+            await self._fail(502, f"the upstream {fault} ({type(error).__name__}).")
 
     async def _fail(self, status: int, reason: str) -> None:
         self.proxy.on_other(self.target, status, reason)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import signal
 import socket
 from collections.abc import Callable
@@ -59,5 +60,12 @@ def run(server: uvicorn.Server, listener: socket.socket, on_start: Callable[[], 
     """Serve until SIGINT or SIGTERM, and then until the open calls have ended. A second SIGINT cuts them."""
     for each in (signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again when it is done, which is no failure
         signal.signal(each, server.handle_exit)
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     on_start()
     asyncio.run(server.serve([listener]))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """uvicorn takes a response for a fault when the proxy cuts it on purpose."""
+    is_cancelled = record.exc_info is not None and record.exc_info[0] is asyncio.CancelledError
+    return not is_cancelled and "without completing response" not in record.getMessage()
