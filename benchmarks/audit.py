@@ -96,10 +96,10 @@ def write(path, calls, record=ours, megabytes=float("inf")):
     return number
 
 
-def run(*command, output):
+def run(*command, output, environment=None):
     """CPU seconds and peak megabytes."""
     with output.open("wb") as file:
-        process = subprocess.Popen(command, stdout=file)
+        process = subprocess.Popen(command, stdout=file, env=environment)
         _, status, used = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
