@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
 from ..cache.simulate import measured_scale
+from ..errors import RequestError
 from ..prices import Rates, base_token_rates, rates_for
+from ..profiles import Profile
 from ..usage import Usage
 from ..wire.copying import checked
 from ..wire.history_modes import InConversation
@@ -18,11 +21,13 @@ from .compaction import is_compaction
 from .dialects import output_of, tool_input_of
 from .entries import LogEntry, Skipped
 from .lineage import Lineage, Sent
+from .openings import Opening, ShortOpenings
 from .replay import Replay
 from .requests import AuditedRequest, ParsedEntry, RequestReader, parse_entry
 from .results import Audit, Miss, Row, loss_of, new_row
 from .serving import FIRST_BYTE, Moment, Served, Server, marks_of
 from .unread import UnreadWrites
+from .variants import AS_LOGGED, WARMPROMPT
 from .violations import Thinking, drops_stale_thinking, violations
 
 _MOST_REFUSED = 1000
@@ -49,6 +54,7 @@ class RequestAuditor:
         self._reader = RequestReader(profile)
         self._lineage, self._server = Lineage(), Server()
         self._thinking, self._unread = Thinking(), UnreadWrites()
+        self._openings = ShortOpenings()
         self._replay = Replay(self._reader) if what_if else None
         self._twins: list[_Twin] = []
         self._continued: set[int] = set()  # request numbers
@@ -60,6 +66,11 @@ class RequestAuditor:
     def add(self, entry: LogEntry) -> Row:
         """Audit one request. Raises WarmpromptError, and leaves no trace, if it has not its API's shape."""
         parsed = parse_entry(entry)
+        profile = self._reader.profile(parsed)
+        if self._openings.can_wait(parsed, profile) and parsed.usage:
+            return self._set_aside(parsed, parsed.usage, profile)
+        self._serve_openings()
+
         continues = parsed.parts.continues
         held = self._lineage.holder(continues) if continues else None
         request = self._reader.read(parsed, held.request if held else None)
@@ -69,9 +80,11 @@ class RequestAuditor:
             reason = f"the usage is unknown, since it has no input count of the {parsed.api} API"
             self._audit.warnings.append(Skipped(entry.file, entry.line, reason))
 
-        moment = self._moment(entry, request, parent)
-        row = self._new_row(parsed, request, parent, moment)
+        holds_reply = parent is not None and len(request.messages) > len(parent.request.messages)
+        moment = self._moment(entry, parent, holds_reply=holds_reply)
+        row = self._new_row(parsed)
         row.violations = faults
+        self._link(row, entry, request, parent, moment)
         if parsed.usage is None and (entry.status or 0) >= 400:  # neither billed nor cached
             self._note_refusal(row, request)
         else:
@@ -96,6 +109,22 @@ class RequestAuditor:
                 row.conversation = merged.get(row.conversation, row.conversation)
         self._unread.finish()
 
+    def _set_aside(self, parsed: ParsedEntry, usage: Usage, profile: Profile) -> Row:
+        """Bill a first request that is too short to be cached, without laying it out."""
+        row, tokens = self._new_row(parsed), usage.total
+        rates = self._rates(parsed, tokens, profile)
+        row.billed, row.predicted = usage, Usage(0, 0, tokens) if usage.written else usage
+        row.cost, row.in_dollars = rates.cost(usage), rates.in_dollars
+        if self._replay and not parsed.entry.prepared:
+            row.replayed = {AS_LOGGED: row.cost, WARMPROMPT: row.cost}
+        self._openings.add(Opening(row, parsed, self._moment(parsed.entry, None, holds_reply=False)))
+        return row
+
+    def _serve_openings(self) -> None:
+        for row, parsed, moment in self._openings.take():
+            with suppress(RequestError):  # the provider took it, so it stays billed
+                self._serve(row, parsed, self._reader.read(parsed), None, moment)
+
     def _violations(self, parsed: ParsedEntry, request: AuditedRequest, parent: Sent | None) -> tuple[str, ...]:
         checks_thinking = request.profile.binds_thinking and not parsed.parts.continues
         if checks_thinking and parent:
@@ -108,7 +137,7 @@ class RequestAuditor:
             found += self._thinking.violations(request)
         return tuple(dict.fromkeys(found))
 
-    def _moment(self, entry: LogEntry, request: AuditedRequest, parent: Sent | None) -> Moment:
+    def _moment(self, entry: LogEntry, parent: Sent | None, *, holds_reply: bool) -> Moment:
         if entry.time is None:
             now = max(self._clock, parent.ready if parent else 0)
             return Moment(now, ready=min(now, self._clock))
@@ -120,28 +149,31 @@ class RequestAuditor:
         self._clock = now
         ready = now + (FIRST_BYTE if entry.duration is None else min(FIRST_BYTE, entry.duration))
         # A request that holds the reply to another was sent after it, whatever a coarse clock says.
-        if parent and len(request.messages) > len(parent.request.messages):
+        if parent and holds_reply:
             now = max(now, parent.ready)
         return Moment(now, ready)
 
-    def _new_row(self, parsed: ParsedEntry, request: AuditedRequest, parent: Sent | None, moment: Moment) -> Row:
+    def _new_row(self, parsed: ParsedEntry) -> Row:
         """Append a request's row. Until the audit ends, a conversation has the number of its first request."""
         entry, number = parsed.entry, len(self._audit.rows) + 1
-        if parent and not _is_twin(entry, request, parent):
-            conversation = parent.conversation
-        else:
-            conversation = self._refused.pop(request.chain.keys[-1], number) if self._refused else number
-        row = new_row(number, entry, model=request.model, conversation=conversation, billed=_NOTHING)
+        row = new_row(number, entry, model=parsed.parts.model, conversation=number, billed=_NOTHING)
         row.usage, row.predicted = parsed.usage, _NOTHING
         if entry.usage:
             row.output = output_of(entry.usage)
+        self._audit.rows.append(row)
+        return row
+
+    def _link(self, row: Row, entry: LogEntry, request: AuditedRequest, parent: Sent | None, moment: Moment) -> None:
+        """Put a row into its conversation."""
+        if parent and not _is_twin(entry, request, parent):
+            row.conversation = parent.conversation
+        elif self._refused:
+            row.conversation = self._refused.pop(request.chain.keys[-1], row.number)
         if parent:
             row.follows = parent.number
             row.pause = None if entry.time is None else max(0, moment.now - parent.now)
-        elif request.reply_start is not None and self._lineage.has_forgotten:
+        elif request.reply_start is not None and (self._lineage.has_forgotten or self._openings.has_forgotten):
             self._audit.forgotten += 1
-        self._audit.rows.append(row)
-        return row
 
     def _note_refusal(self, row: Row, request: AuditedRequest) -> None:
         if request.reply_start is None:
@@ -163,7 +195,7 @@ class RequestAuditor:
         expected = _bill(row, parsed, served, scale=scale, prior_scale=prior_scale)
         if usage and usage.read is not None:
             self._calibrate(served, usage, expected if ran_server_tools else None)
-        rates = self._rates(parsed, row.billed.total, request)
+        rates = self._rates(parsed, row.billed.total, request.profile)
         row.cost, row.in_dollars = rates.cost(row.billed), rates.in_dollars
 
         if other:
@@ -239,12 +271,14 @@ class RequestAuditor:
             self._continued.add(parent.number)
         return sent
 
-    def _rates(self, parsed: ParsedEntry, tokens: int, request: AuditedRequest) -> Rates:
+    def _rates(self, parsed: ParsedEntry, tokens: int, profile: Profile) -> Rates:
         if not self._priced:
-            return base_token_rates(request.profile)
-        body = parsed.body
-        variant = tuple([(key, body[key]) for key in _PRICE_OPTIONS if isinstance(body.get(key), str)])
-        return rates_for(request.model, request.profile, tokens=tokens, when=parsed.entry.time, variant=variant)
+            return base_token_rates(profile)
+        body, variant = parsed.body, []
+        for key in _PRICE_OPTIONS:
+            if key in body and isinstance(body[key], str):
+                variant.append((key, body[key]))
+        return rates_for(parsed.parts.model, profile, tokens=tokens, when=parsed.entry.time, variant=tuple(variant))
 
     def _row_of(self, sent: Sent) -> Row:
         return self._audit.rows[sent.number - 1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from urllib.parse import urlsplit
@@ -11,7 +10,7 @@ from urllib.parse import urlsplit
 from ..errors import RequestError
 from ..plain import Json
 from ..usage import Usage
-from ..wire.base import Wire, count
+from ..wire.base import Wire
 from ..wire.copying import checked
 from ..wire.endpoints import endpoint_of
 from .entries import LogEntry
@@ -21,9 +20,14 @@ _GATEWAY = re.compile(r"openrouter|gateway|litellm|portkey|helicone|requesty")
 _LOCAL = re.compile(r"localhost|::1|(127|10|192\.168|0\.0)\.[\d.]+|.*\.local")
 _HOSTED_ONLY = re.compile(r"claude|gpt-\d|gemini|^o\d")
 _ANTHROPIC_PARTS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
-_OUTPUT_COUNTS = ("output_tokens", "completion_tokens", "outputTokens")
-_GEMINI_OUTPUT_COUNTS = ("candidatesTokenCount", "thoughtsTokenCount", "candidates_token_count", "thoughts_token_count")
-_GEMINI_TOOL_COUNTS = ("toolUsePromptTokenCount", "tool_use_prompt_token_count")
+_OUTPUT_COUNTS = (
+    "output_tokens",
+    "completion_tokens",
+    "outputTokens",
+    "candidatesTokenCount",
+    "candidates_token_count",
+)
+_BEYOND_BELIEF = "a count of tokens is negative or beyond belief"
 
 
 def api_of(entry: LogEntry, body: Json) -> str:
@@ -42,8 +46,9 @@ def api_of(entry: LogEntry, body: Json) -> str:
 
 def _api_by_fields(body: Json, usage: Json) -> str | None:
     content = body["messages"][0].get("content") if body["messages"] else None
-    if isinstance(content, list) and any("type" not in part for part in content):
-        return "bedrock"
+    for part in content if isinstance(content, list) else ():
+        if "type" not in part:
+            return "bedrock"
     if "system" in body or "anthropic_version" in body or "input_tokens" in usage:
         return "anthropic"
     if tools := body.get("tools"):
@@ -76,35 +81,33 @@ def usage_of(wire: Wire, reported: Json) -> Usage | None:
     for key, value in reported.items():
         if isinstance(value, str) and "token" in key.lower():
             raise RequestError("a count of tokens is text; write it as a number")
-    with suppress(OverflowError):
+    try:
         usage = wire.usage(reported)
-        if usage is None:
-            return None
-        if fetched := tool_input_of(reported):
-            usage += Usage(uncached=fetched)
-        counts = (usage.read or 0, usage.written or 0, usage.uncached or 0, usage.written_long or 0)
-        if min(counts) >= 0 and max(counts) < MOST_TOKENS:
-            return usage
-    raise RequestError("a count of tokens is negative or beyond belief")
+    except OverflowError:
+        raise RequestError(_BEYOND_BELIEF) from None
+    if usage is None:
+        return None
+    for tokens in (usage.read, usage.written, usage.uncached, usage.written_long):
+        if tokens and not 0 < tokens < MOST_TOKENS:
+            raise RequestError(_BEYOND_BELIEF)
+    fetched = tool_input_of(reported)
+    return usage + Usage(uncached=fetched) if fetched else usage
 
 
-def tool_input_of(reported: Json) -> int:
+def tool_input_of(reported: Json) -> int | None:
     """Count the input that Gemini's own tools fetched, which it bills but keeps out of the prompt's count."""
-    return _sum(reported, _GEMINI_TOOL_COUNTS) or 0
+    return _first(reported, ("toolUsePromptTokenCount", "tool_use_prompt_token_count"))
 
 
 def output_of(reported: Json) -> int | None:
     """Count a response's output, reasoning included."""
-    for name in _OUTPUT_COUNTS:
-        if name in reported:
-            return _sum(reported, (name,))
-    return _sum(reported, _GEMINI_OUTPUT_COUNTS)
+    output = _first(reported, _OUTPUT_COUNTS)
+    thoughts = _first(reported, ("thoughtsTokenCount", "thoughts_token_count"))  # Gemini counts them apart
+    return (output or 0) + thoughts if thoughts else output
 
 
-def _sum(reported: Json, names: tuple[str, ...]) -> int | None:
-    if reported.keys().isdisjoint(names):
-        return None
-    with suppress(OverflowError, ValueError):
-        total = sum(count(reported, name) or 0 for name in names)
-        return total if 0 <= total < MOST_TOKENS else None
+def _first(reported: Json, names: tuple[str, ...]) -> int | None:
+    for name in names:
+        if name in reported and type(reported[name]) is int and 0 <= reported[name] < MOST_TOKENS:
+            return int(reported[name])
     return None

@@ -14,7 +14,7 @@ from ..errors import RequestError
 from ..events import muted
 from ..plain import Json, common_length
 from ..prices import Rates
-from ..profiles import Api, Route
+from ..profiles import Api, Profile, Route
 from ..prompt import Prompt
 from ..usage import Usage
 from . import variants
@@ -44,17 +44,18 @@ class Replay:
         self._shared_ends: LRUCache[int, int] = LRUCache(_MOST_PLACES)  # by request number
 
     def costs(
-        self, parsed: ParsedEntry, sent: Sent, earlier: Sent | None, rates_of: Callable[[AuditedRequest], Rates]
+        self, parsed: ParsedEntry, sent: Sent, earlier: Sent | None, rates_of: Callable[[Profile], Rates]
     ) -> dict[str, float]:
         """Return a request's cost in each variant that applies to it. `earlier` is the request most like it."""
-        request, rates = sent.request, rates_of(sent.request)
+        request, rates = sent.request, rates_of(sent.request.profile)
         before, moment = earlier.request if earlier else None, Moment(sent.now, sent.ready)
         costs = {}
         for variant, marks in self._markers(sent, earlier, can_move=parsed.entry.agent is None).items():
             served = self._servers[variant].serve(request, before, moment, scale=sent.scale, marks=marks)
             costs[variant] = rates.cost(served.usage(sent.scale))
         if wrapped := self._through_warmprompt(parsed, sent, before):
-            costs[variants.WARMPROMPT] = rates_of(wrapped[0]).cost(wrapped[1])
+            prepared, usage = wrapped  # markers can give it another kind of cache, with other prices
+            costs[variants.WARMPROMPT] = rates_of(prepared.profile).cost(usage)
         else:
             self._servers[variants.WARMPROMPT].serve(request, before, moment, scale=sent.scale)
         return costs

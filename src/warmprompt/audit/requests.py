@@ -121,6 +121,9 @@ class RequestReader:
         self._chains: LRUCache[tuple[int, ...], Chain] = LRUCache(_MOST_CHAINS)
         self._latest: Chain | None = None
 
+    def profile(self, parsed: ParsedEntry) -> Profile:
+        return profile_for(parsed.parts.model, parsed.api, parsed.route, self._overrides)
+
     def read(self, parsed: ParsedEntry, held: AuditedRequest | None = None) -> AuditedRequest:
         """Lay a request out. `held` is the request whose history the server puts first."""
         parts = parsed.parts
@@ -130,7 +133,7 @@ class RequestReader:
             messages = [*held.messages, *messages]
         row = self._row(parsed, messages, held)
         history_start = row.messages.start
-        profile = profile_for(parts.model, parsed.api, parsed.route, self._overrides)
+        profile = self.profile(parsed)
         chain = self._chain(row, profile.tokenizer)
 
         markers, automatic = chain.own_markers(), parts.automatic_under(profile)

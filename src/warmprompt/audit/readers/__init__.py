@@ -6,6 +6,7 @@ it in `FORMATS`.
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
@@ -170,10 +171,15 @@ class _Reading:
 
 def _format_of(record: Any) -> LogFormat | None:
     if isinstance(record, dict):
-        for log_format in FORMATS:
+        for log_format in _formats_with(tuple(record)):
             if log_format.recognises(record):
                 return log_format
     return None
+
+
+@lru_cache(maxsize=64)
+def _formats_with(keys: tuple[str, ...]) -> list[LogFormat]:
+    return [log_format for log_format in FORMATS if not set(keys).isdisjoint(log_format.keys)]
 
 
 def _why_no_call(record: Any) -> str:

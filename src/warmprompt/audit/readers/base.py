@@ -25,6 +25,7 @@ class LogFormat:
     """One way of logging calls to a model."""
 
     name: str
+    keys: tuple[str, ...]  #: A record of this format has at least one. `recognises` is asked about no other.
     recognises: Callable[[Json], bool]
     #: Takes the file's name and a run of records that it recognises. With a `shape`, it gets the rest of the file.
     read: Callable[[str, Records], Entries]

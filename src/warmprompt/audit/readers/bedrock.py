@@ -17,9 +17,7 @@ _WRITTEN = ("cacheWriteInputTokenCount", "cacheWriteInputTokens", "cache_creatio
 
 
 def _recognises(record: Json) -> bool:
-    if "schemaType" in record:
-        return bool(record["schemaType"] == _SCHEMA)
-    return not record.keys().isdisjoint(("message", "@message", "events", "logEvents")) and any(_invocations(record))
+    return any(_invocations(record))
 
 
 def _invocations(record: Json) -> Iterator[Json]:
@@ -75,4 +73,10 @@ def _attach_request(entry: LogEntry, body: Json, *, operation: str) -> None:
         entry.unknown_parts = frozenset({"parent"})
 
 
-FORMAT = LogFormat(name="Bedrock invocation logs", recognises=_recognises, read=_read, holds_only_calls=True)
+FORMAT = LogFormat(
+    name="Bedrock invocation logs",
+    keys=("schemaType", "message", "@message", "events", "logEvents"),
+    recognises=_recognises,
+    read=_read,
+    holds_only_calls=True,
+)

@@ -32,8 +32,10 @@ def _convert(file: str, line: int, record: Json) -> LogEntry:
 
 def set_answer(entry: LogEntry, record: Json) -> None:
     """Give an entry the time, status and usage that stand beside its request."""
-    entry.status = status_of(record.get("status"))
-    entry.duration = duration_of(record.get("duration"))
+    if "status" in record:
+        entry.status = status_of(record["status"])
+    if "duration" in record:
+        entry.duration = duration_of(record["duration"])
     set_time(entry, record.get("time", record.get("timestamp")))
     response = record.get("response")
     if isinstance(response, dict) and "body" in response:
@@ -111,4 +113,10 @@ def http_body(message: Json) -> Any:
         raise BadRecord("not JSON data") from None
 
 
-FORMAT = LogFormat(name="request bodies", recognises=_recognises, read=one_by_one(_convert), holds_only_calls=True)
+FORMAT = LogFormat(
+    name="request bodies",
+    keys=("request", "messages", "contents", "input"),
+    recognises=_recognises,
+    read=one_by_one(_convert),
+    holds_only_calls=True,
+)

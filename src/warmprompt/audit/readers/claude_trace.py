@@ -11,7 +11,7 @@ from .responses import set_response
 
 
 def _recognises(record: Json) -> bool:
-    return "logged_at" in record and "url" in object_at(record, "request")
+    return "url" in object_at(record, "request")
 
 
 def _convert(file: str, line: int, record: Json) -> LogEntry | None:
@@ -35,4 +35,6 @@ def _convert(file: str, line: int, record: Json) -> LogEntry | None:
     return entry
 
 
-FORMAT = LogFormat(name="claude-trace", recognises=_recognises, read=one_by_one(_convert), holds_only_calls=True)
+FORMAT = LogFormat(
+    name="claude-trace", keys=("logged_at",), recognises=_recognises, read=one_by_one(_convert), holds_only_calls=True
+)

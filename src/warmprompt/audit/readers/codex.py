@@ -181,11 +181,13 @@ def _growth(before: _Total | None, total: _Total | None) -> _Tokens:
 
 
 def _recognises(record: Json) -> bool:
-    return "payload" in record and record.get("type") in _LINE_TYPES
+    return record.get("type") in _LINE_TYPES
 
 
 def _is_call(record: Json) -> bool:
     return object_at(record, "payload").get("type") == "token_count"
 
 
-FORMAT = LogFormat(name=NAME, recognises=_recognises, read=_read, shape=Shape(struct=_Line, is_call=_is_call))
+FORMAT = LogFormat(
+    name=NAME, keys=("payload",), recognises=_recognises, read=_read, shape=Shape(struct=_Line, is_call=_is_call)
+)

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from ...cache.causes import Cause
 from ...plain import Json
 from ..entries import LogEntry
 from .decoding import BadRecord, parse_json
@@ -14,14 +13,6 @@ from .decoding import BadRecord, parse_json
 MOST_TOKENS = 10**10
 #: A count of tokens in a format's `shape`.
 Count = Annotated[int, Meta(ge=0, lt=MOST_TOKENS)]
-
-#: The reasons in Anthropic's diagnostics that name a change. The others say only that no comparison was made.
-REPORTED_CAUSES: dict[str, Cause] = {
-    "model_changed": "model_changed",
-    "tools_changed": "tools_changed",
-    "system_changed": "system_changed",
-    "messages_changed": "messages_changed",
-}
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/?#]*@|[?#].*", re.DOTALL)
 # The mail parser also takes looser forms, and would drop their "PM".
@@ -100,8 +91,8 @@ def duration_of(value: Any) -> float | None:
 
 def unix_time(value: Any) -> float | None:
     """Read ISO 8601 (UTC unless it names a zone), an HTTP date, or Unix time in any unit. None if it is none."""
-    if isinstance(value, str) and not value.strip().replace(".", "", 1).isdigit():
-        return _written_time(value.strip())
+    if isinstance(value, str) and (":" in value or not value.strip().replace(".", "", 1).isdigit()):
+        return _written_time(value)
     number = _number(value)
     if number is None or not 0 <= number < _LAST_SECOND * 1e9:
         return None
@@ -124,16 +115,22 @@ def set_time(entry: LogEntry, start: Any, end: Any = None) -> None:
 
 def _written_time(text: str) -> float | None:
     try:
-        if text[3:4] == "," and _HTTP_DATE.fullmatch(text):
-            from email.utils import parsedate_to_datetime  # slow to import, and rarely needed
+        moment: datetime | None = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _loosely_written(text.strip())
+    if moment is None:
+        return None
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return seconds if 0 <= seconds < _LAST_SECOND else None
 
-            moment = parsedate_to_datetime(text)
-        else:
-            moment = datetime.fromisoformat(text.upper())
-        seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+def _loosely_written(text: str) -> datetime | None:
+    from email.utils import parsedate_to_datetime  # slow to import, and rarely needed
+
+    try:
+        return parsedate_to_datetime(text) if _HTTP_DATE.fullmatch(text) else datetime.fromisoformat(text.upper())
     except (ValueError, OverflowError):
         return None
-    return seconds if 0 <= seconds < _LAST_SECOND else None
 
 
 def _number(value: Any) -> float | None:

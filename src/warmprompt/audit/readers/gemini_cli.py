@@ -98,11 +98,17 @@ def _read(file: str, records: Records) -> Entries:
 def _recognises(record: Json) -> bool:
     if "projectHash" in record:
         return "sessionId" in record
-    return "tokens" in record and record.get("type") == "gemini"
+    return record.get("type") == "gemini"
 
 
 def _is_call(record: Json) -> bool:
     return record.get("type") == "gemini" or "messages" in record or "messages" in object_at(record, "$set")
 
 
-FORMAT = LogFormat(name=NAME, recognises=_recognises, read=_read, shape=Shape(struct=_Record, is_call=_is_call))
+FORMAT = LogFormat(
+    name=NAME,
+    keys=("projectHash", "tokens"),
+    recognises=_recognises,
+    read=_read,
+    shape=Shape(struct=_Record, is_call=_is_call),
+)

@@ -33,9 +33,7 @@ _BY_LIFETIME = ("input_cache_creation_5m", "input_cache_creation_1h")
 
 
 def _recognises(record: Json) -> bool:
-    if "observations" in record or "data" in record or "trace" in record:
-        return any(map(_is_observation, _observations(record, None)))
-    return _is_observation(record)
+    return any(_observations(record, None))
 
 
 def _is_observation(record: Json) -> bool:
@@ -124,4 +122,6 @@ def _details(details: Json, prefix: str, *, known: tuple[str, ...]) -> int:
     return sum(first_count(details, name) or 0 for name in names if name not in known)
 
 
-FORMAT = LogFormat(name="Langfuse", recognises=_recognises, read=_read)
+FORMAT = LogFormat(
+    name="Langfuse", keys=("traceId", "trace_id", "trace", "observations", "data"), recognises=_recognises, read=_read
+)

@@ -15,9 +15,7 @@ _LISTS = ("runs", "child_runs", "post", "patch")
 
 
 def _recognises(record: Json) -> bool:
-    if "dotted_order" in record or "run_type" in record:
-        return True
-    return not record.keys().isdisjoint(_LISTS) and next(_runs(record), None) is not None
+    return any(_runs(record))
 
 
 def _runs(record: Json) -> Iterator[Json]:
@@ -97,4 +95,4 @@ def _usage(run: Json, metadata: Json) -> tuple[Usage | None, int | None]:
     return counts, first_count(usage, "output_tokens", "completion_tokens")
 
 
-FORMAT = LogFormat(name="LangSmith", recognises=_recognises, read=_read)
+FORMAT = LogFormat(name="LangSmith", keys=("dotted_order", "run_type", *_LISTS), recognises=_recognises, read=_read)

@@ -18,7 +18,7 @@ _LEFT_OUT = ("redacted-by-litellm", "litellm_truncated", "truncated by litellm")
 
 
 def _recognises(record: Json) -> bool:
-    return _WRAPPER in record or ("call_type" in record and "startTime" in record)
+    return _WRAPPER in record or "startTime" in record
 
 
 def _read(file: str, records: Records) -> Entries:
@@ -85,4 +85,6 @@ def _attach_request(entry: LogEntry, record: Json, prompts: Prompts, *, is_chat:
         prompts.attach(entry, messages, system=options.get("system"), tools=options.get("tools"))
 
 
-FORMAT = LogFormat(name="LiteLLM", recognises=_recognises, read=_read, holds_only_calls=True)
+FORMAT = LogFormat(
+    name="LiteLLM", keys=(_WRAPPER, "call_type"), recognises=_recognises, read=_read, holds_only_calls=True
+)

@@ -88,12 +88,10 @@ def _output(tokens: Json, counts: Usage) -> int:
 
 
 def _recognises(record: Json) -> bool:
-    if "sessionID" in record:
-        return "role" in record
-    if "info" in record or "event" in record or "properties" in record or "payload" in record:
-        about = _unwrapped(record)
-        return ("sessionID" in about and "role" in about) or str(about.get("id")).startswith("ses_")
-    return False
+    about = _unwrapped(record)
+    return ("sessionID" in about and "role" in about) or str(about.get("id")).startswith("ses_")
 
 
-FORMAT = LogFormat(name=NAME, recognises=_recognises, read=_read)
+FORMAT = LogFormat(
+    name=NAME, keys=("sessionID", "info", "event", "properties", "payload"), recognises=_recognises, read=_read
+)

@@ -53,8 +53,6 @@ _INDEXED = re.compile(r"(\d+)\.(.+)")
 
 
 def _recognises(record: Json) -> bool:
-    if record.keys().isdisjoint(_ENVELOPES):
-        return _is_span(record)
     return any(_is_span(span) for span, _ in _spans(record, None))
 
 
@@ -200,4 +198,6 @@ def _indexed_messages(attributes: Json, prefix: str) -> list[Json]:
     ]
 
 
-FORMAT = LogFormat(name="OpenTelemetry", recognises=_recognises, read=_read)
+FORMAT = LogFormat(
+    name="OpenTelemetry", keys=(*_ENVELOPES, "attributes", "operationName"), recognises=_recognises, read=_read
+)

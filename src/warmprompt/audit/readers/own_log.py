@@ -45,6 +45,7 @@ def _check_version(file: str, line: int, version: object) -> None:
 
 FORMAT = LogFormat(
     name="warmprompt's log",
+    keys=("warmprompt_log",),
     recognises=lambda record: "warmprompt_log" in record,
     read=one_by_one(_convert),
     holds_only_calls=True,

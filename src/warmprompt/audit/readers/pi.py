@@ -107,4 +107,6 @@ def _is_call(record: Json) -> bool:
     return object_at(record, "message").get("role") == "assistant"
 
 
-FORMAT = LogFormat(name=NAME, recognises=_recognises, read=_read, shape=Shape(struct=_Line, is_call=_is_call))
+FORMAT = LogFormat(
+    name=NAME, keys=("type",), recognises=_recognises, read=_read, shape=Shape(struct=_Line, is_call=_is_call)
+)

@@ -48,4 +48,6 @@ def _date_header(response: Json) -> Any:
     return None
 
 
-FORMAT = LogFormat(name="HAR or VCR", recognises=_recognises, read=one_by_one(_convert), holds_only_calls=True)
+FORMAT = LogFormat(
+    name="HAR or VCR", keys=("request",), recognises=_recognises, read=one_by_one(_convert), holds_only_calls=True
+)

@@ -5,14 +5,17 @@ import contextlib
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
+from ...cache.causes import Cause
 from ...plain import Json
 from ...wire import streams
 from ..entries import LogEntry
 from .decoding import MAX_RECORD_BYTES, BadRecord, parse_json
-from .fields import REPORTED_CAUSES, first_text, object_at, objects_in
+from .fields import first_text, object_at, objects_in
 
+#: The reasons that name a change. The others say only that no comparison was made.
+_REPORTED_CAUSES = ("model_changed", "tools_changed", "system_changed", "messages_changed")
 _ZLIB_STARTS = (b"\x1f\x8b", b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 
@@ -28,13 +31,14 @@ def set_response(entry: LogEntry, body: Any) -> None:
         return
     entry.usage, entry.response_id = streams.usage_and_id(events)
     for event in events:
-        _note_diagnostics(entry, object_at(event, "message") or event)
+        note_diagnostics(entry, object_at(event, "message") or event)
 
 
-def _note_diagnostics(entry: LogEntry, response: Json) -> None:
+def note_diagnostics(entry: LogEntry, response: Json) -> None:
+    """Give an entry what a Messages response says about its miss, and about what the server did."""
     reason = first_text(object_at(response, "diagnostics", "cache_miss_reason"), "type")
-    if reason in REPORTED_CAUSES:
-        entry.reported_cause = REPORTED_CAUSES[reason]
+    if reason in _REPORTED_CAUSES:
+        entry.reported_cause = cast(Cause, reason)
     if object_at(response, "context_management").get("applied_edits"):
         entry.incidents |= {"cleared"}
     if any(block.get("type") == "server_tool_use" for block in objects_in(response.get("content"))):
