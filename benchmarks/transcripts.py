@@ -27,7 +27,8 @@ DAYS = 60
 HEAD = 18_000  # tokens that all sessions share
 WINDOW = 170_000
 PROJECTS = ("shop", "billing", "infra", "docs", "mobile", "search", "etl", "admin", "website", "auth", "ml", "cli")
-SOURCE = filler(40_000, random.Random(0)).replace(" test ", ' "test" ').replace(" if ", "\tif → ")
+#: Source code has escapes, and now and then a character that makes a string slower to parse.
+SOURCE = " → ".join(filler(4000, random.Random(part)).replace(" test ", ' "test" ') for part in range(10))
 PARSE = """
 import json, pathlib, sys
 for path in pathlib.Path(sys.argv[1]).rglob('*.jsonl'):
@@ -70,7 +71,8 @@ class Session:
         if is_human:
             self.add("user", message={"role": "user", "content": words})
         else:
-            self.add("progress", data={"type": "hook_progress", "hookEvent": "PostToolUse", "command": "lint"})
+            for event in ("PreToolUse", "PostToolUse", "PostToolUse", "PostToolUse"):
+                self.add("progress", data={"type": "hook_progress", "hookEvent": event, "command": "make lint"})
             result = {"type": "tool_result", "tool_use_id": f"toolu_{self.id()}", "content": words}
             echo = {"type": "text", "file": {"filePath": "src/cart.py", "content": words, "startLine": 1}}
             self.add("user", message={"role": "user", "content": [result]}, toolUseResult=echo)

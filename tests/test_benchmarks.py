@@ -37,7 +37,9 @@ def command(*arguments):
     return subprocess.run([sys.executable, "-m", *arguments], cwd=root, capture_output=True, text=True, timeout=60)
 
 
-@pytest.mark.parametrize("name", ["", ".audit", ".costs", ".instructions", ".prediction", ".speed", ".tokens"])
+@pytest.mark.parametrize(
+    "name", ["", ".audit", ".costs", ".instructions", ".prediction", ".speed", ".tokens", ".transcripts"]
+)
 def test_help_describes_a_benchmark_and_runs_nothing(name):
     done = command(f"benchmarks{name}", "--help")
     assert (done.returncode, done.stdout[:6], done.stderr) == (0, "usage:", "")

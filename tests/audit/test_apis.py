@@ -181,3 +181,17 @@ def test_format_1_of_the_request_log_opens():
         (1, 20, 0, "system_changed"),
     ]
     assert found.findings[0].title == "The system prompt changed: section grants"
+
+
+@pytest.mark.parametrize(
+    ("api", "reported", "expected"),
+    [
+        (chat, {"prompt_tokens": 300, "prompt_tokens_details": {"cached_tokens": 6000}}, (6000, 6300)),
+        (chat, {"prompt_tokens": 6300, "cache_read_input_tokens": 6000}, (6000, 6300)),
+        (gemini, {"promptTokenCount": 6300, "cachedContentTokenCount": 0, "toolUsePromptTokenCount": 700}, (0, 7000)),
+        (gemini, {"promptTokenCount": 6300, "toolUsePromptTokenCount": 70_000}, (0, 76_300)),
+    ],
+)
+def test_dialects_of_usage_lose_no_token(api, reported, expected):
+    counts = audit([{"request": body(api, 0), "usage": reported}]).usage
+    assert (counts.read, counts.total) == expected

@@ -266,3 +266,83 @@ def test_a_model_without_a_price_costs_base_tokens():
 
 def test_usage_that_a_server_side_tool_inflated_is_not_held_against_the_next_request():
     assert causes(with_usage(timed(healthy(2)), (3500, 3500), (3600, 400))) == [None, None]
+
+
+def chat_usage(total, read):
+    return {"prompt_tokens": total, "prompt_tokens_details": {"cached_tokens": read}}
+
+
+def chat(model, system, question="Which roses?", **more):
+    return {"model": model, "messages": [{"role": "system", "content": system}, user(question)], **more}
+
+
+def test_a_partly_matched_block_is_counted_once():
+    first, second = (row.billed for row in audit([chat("glm-5.2", RULES + end) for end in ".!"]).rows)
+    assert second.total == pytest.approx(first.total, abs=2)
+    assert 0 < second.uncached < 30
+
+
+@pytest.mark.parametrize(("duration", "cause"), [(0.4, "provider"), (4, "concurrent"), (None, "concurrent")])
+def test_a_repeat_after_the_first_call_had_ended_is_no_race(duration, cause):
+    record = {"request": chat("gpt-4o", RULES), "usage": chat_usage(3000, 0), "duration": duration}
+    assert causes([record | {"time": START}, record | {"time": START + 3}]) == [None, cause]
+
+
+def test_a_miss_includes_what_the_usage_shows_beyond_the_prediction():
+    records = timed([request(history(0)), request([user([text("Chore")]), *history(1)[1:]])])
+    found = audit(with_usage(records, (0, 3500), (0, 3700)))
+    assert found.rows[1].billed_again > 3000
+
+
+def test_no_marker_is_missed_where_too_little_repeats():
+    first = [user([text(prose(300))])]
+    bare = [{"model": SONNET, "messages": each} for each in (first, [*first, assistant("Go on."), user(prose(5000))])]
+    assert [(row.cause, row.billed_again) for row in audit(bare).rows][1] == ("below_minimum", 0)
+
+
+def test_the_only_option_is_named_when_it_goes():
+    first = chat("gpt-4o", RULES, verbosity="low")
+    second = {"model": "gpt-4o", "messages": [*first["messages"], assistant("Red."), user("Why?")]}
+    assert only_miss([first, second])[0].title == "An option changed: verbosity"
+
+
+@pytest.mark.parametrize("kept_for", [1, 3])
+def test_a_reminder_before_the_users_words_that_goes_later(kept_for):
+    def reminded(turn):
+        messages = history(turn)
+        for at in range(0, len(messages), 2) if kept_for == 1 else [0]:
+            if len(messages) - at <= 2 * kept_for:
+                messages[at]["content"].insert(0, text("Plan first."))
+        return request(messages)
+
+    assert only_miss([*map(reminded, range(5))])[1].difference.pattern == "reminder"
+
+
+@pytest.mark.parametrize(
+    ("response", "title"),
+    [
+        ({"context_management": {"applied_edits": [{"cleared_tool_uses": 2}]}}, "The server cleared old tool results"),
+        ({"diagnostics": {"cache_miss_reason": {"type": "system_changed"}}}, "The system prompt changed"),
+    ],
+)
+def test_the_response_explains_a_miss_that_the_requests_do_not_show(response, title):
+    records = with_usage(timed(healthy(2)), (0, 3500), (0, 3000))
+    records[1]["response"] = response
+    finding, _ = only_miss(records)
+    assert (finding.title, finding.evidence) == (title, "reported")
+
+
+@pytest.mark.parametrize(("read", "lost"), [(7000, 0), (3500, 3500)])
+def test_after_server_tools_the_next_request_should_read_what_they_wrote(read, lost):
+    records = with_usage(timed(healthy(2)), (8000, 7000), (read, 7500 - read))
+    records[0]["usage"]["server_tool_use"] = {"web_search_requests": 2}
+    assert audit(records).rows[1].billed_again == lost
+
+
+def test_short_first_requests_are_set_aside_until_one_is_continued():
+    def short(turn, who):
+        return {"request": request(history(turn, who), "Be brief.", tools=[]), "usage": usage(0, 0, 250 + 500 * turn)}
+
+    found = audit([*(short(0, who) for who in range(20)), short(1, 3), short(0, 7), short(0, 20), short(0, 20)])
+    assert [row.follows for row in found.rows[20:]] == [4, 8, None, 23]
+    assert (found.conversations, found.usage.uncached) == (21, 24 * 250 + 500)

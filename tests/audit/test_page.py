@@ -8,6 +8,7 @@ import threading
 
 import pytest
 from audit.audit_kit import RULES, TOOLS, audit, history, request, timed
+from audit.transcript_kit import CALLS, audited, claude_code
 from support import assistant, call, text, tool, user
 
 from warmprompt.audit.auditor import audit_logs
@@ -169,6 +170,26 @@ def test_a_long_log_and_long_words_fit_the_window(tab, width):
     assert not tab.overflows()
     assert tab.each("h2", "e.textContent")[0].endswith("as means of 3 requests")
     assert len(tab.visible("body > .chart .bar span")) == (6 if width == 375 else 17)
+
+
+@pytest.mark.parametrize("width", [375, 1080])
+def test_many_conversations_are_shown_by_day_and_the_dearest_each_with_a_chart(tab, tmp_path, width):
+    markup = "<img src=x>" + "y" * 200
+
+    def session(number):
+        calls = [each._replace(at=each.at + number * 2 * 86_400, written=each.written + number) for each in CALLS]
+        return claude_code(calls, f"s{number}-", sessionId=f"s{number}", cwd=f"/{markup}/{number % 3}")
+
+    result = audited(tmp_path, *map(session, range(12)))
+    tab.show(result, width)
+    heights = tab.each(".days .bar", "[...e.querySelectorAll('i')].reduce((sum, i) => sum + i.offsetHeight, 0)")
+    assert len(heights) >= 23
+    assert 12 <= sum(height > 0 for height in heights) <= 24
+    assert tab.each(".conversation", "e.querySelectorAll('.bar').length") == [4] * 10
+    assert tab.each(".conversation", "e.querySelector('.bar[href]').hash") == ["#finding-1"] * 10
+    assert {"By day", "By project"} <= set(tab.visible("h2"))
+    assert tab.each("img", "0") == []
+    assert not tab.overflows()
 
 
 def test_many_pauses_are_ticks_that_leave_the_bars_in_view(tab):

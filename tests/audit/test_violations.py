@@ -27,6 +27,8 @@ BROKEN = {
     "call b has no result": request([HI, assistant([call("a"), call("b")]), user([result("a")])]),
     "system message is followed by a user": request([HI, {"role": "system", "content": "Note."}, HI], model=OPUS),
     "call c1 has no result": {"model": GPT, "messages": [HI, {"role": "assistant", "tool_calls": [CHAT_CALL]}, HI]},
+    "message 0 has a cache marker of its own": request([HI | marker()]),
+    "message 1 has a thinking block without a signature": request([HI, assistant([thinking(""), text("Yes?")]), HI]),
     "roles must alternate": converse(user([{"text": "Hi"}]), user([{"text": "Hello?"}])),
 }
 

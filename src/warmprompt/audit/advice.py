@@ -6,14 +6,15 @@ saving. The user of a coding agent cannot change its requests, and gets other ad
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..cache.causes import TITLES
 from . import variants
 from .differences import Pattern
 from .readers import claude_code, pi
-from .results import AuditCause, Cost, Finding, Miss, Row, Situation
+from .results import AuditCause, Cost, Finding, Miss, Row, Situation, added
+from .variants import Replays
 
 _LEAST_COUNTED_SAVING = 0.01  # where the replay rests on reported counts alone
 _TITLES: dict[str, str] = {
@@ -96,7 +97,12 @@ class _Remedy(NamedTuple):
 
     variant: str
     advice: str
-    applies_to: Callable[[Row], bool] = lambda row: True
+    subagents: tuple[bool, ...] = (False, True)  #: It reaches the calls that have one of these as `is_subagent`.
+
+
+class _Saving(NamedTuple):
+    cost: Cost
+    share: float  #: Of what the same agent's calls cost, or those of no agent.
 
 
 _WRAP = _Remedy(variants.WARMPROMPT, "Send the requests through warmprompt.wrap(client)")
@@ -104,10 +110,10 @@ _LIFETIMES = [
     _Remedy(variant, f"Give every marker the lifetime {name}") for name, variant in variants.LIFETIMES.items()
 ]
 _PLACEMENTS = [
+    _Remedy(variants.MARK_NOTHING, "Send no markers"),
+    _Remedy(variants.MARK_SYSTEM, "Mark only the end of the system prompt"),
     _Remedy(variants.MARK_LAST, "Mark the system prompt, the last block, and the block that was last before"),
     _Remedy(variants.MARK_SHARED, "Mark the last block that each request has in common with the one before"),
-    _Remedy(variants.MARK_SYSTEM, "Mark only the end of the system prompt"),
-    _Remedy(variants.MARK_NOTHING, "Send no markers"),
 ]
 _REMEDIES: dict[AuditCause, list[_Remedy]] = {
     "no_breakpoint": _PLACEMENTS,
@@ -119,10 +125,8 @@ _REMEDIES: dict[AuditCause, list[_Remedy]] = {
 _MENDED_BY_WRAP = (*_REMEDIES, "system_changed", "tools_changed")
 _AGENT_LIFETIMES: dict[str | None, list[_Remedy]] = {
     claude_code.NAME: [
-        _Remedy(
-            variants.LIFETIMES["1h"], 'Set "promptCacheTtl" to "1h" in its settings', lambda row: not row.is_subagent
-        ),
-        _Remedy(variants.LIFETIMES["1h"], 'Set "subagentPromptCacheTtl" to "1h"', lambda row: row.is_subagent),
+        _Remedy(variants.LIFETIMES["1h"], 'Set "promptCacheTtl" to "1h" in its settings', subagents=(False,)),
+        _Remedy(variants.LIFETIMES["1h"], 'Set "subagentPromptCacheTtl" to "1h"', subagents=(True,)),
     ],
     pi.NAME: [_Remedy(variants.LIFETIMES["1h"], "Set PI_CACHE_RETENTION=long")],
 }
@@ -150,49 +154,49 @@ class Adviser:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self._rows = rows
-        self._savings: dict[tuple[_Remedy, str | None], tuple[Cost, float]] = {}
+        self._replays: dict[tuple[str | None, bool], Replays] = {}  # by agent, and whether of sub-agents
 
     def advise(self, finding: Finding) -> None:
         """Give a finding its fix, and its saving if a remedy has one."""
         miss, own = finding.examples[0][1], [self._rows[number - 1] for number in finding.requests]
-        sentences = [_general_fix(finding, miss)]
         remedies = _remedies(finding, miss)
-        paying = [remedy for remedy in remedies if self._pays(remedy, finding, own)]
-        paying.sort(key=lambda remedy: self._saving(remedy, finding)[0], reverse=True)
-        if finding.agent is None:  # the placements and the lifetimes exclude each other
-            paying = paying[:1]
-            if finding.cause in _MENDED_BY_WRAP and self._pays(_WRAP, finding, own):
+        paying = [remedy for remedy in remedies if self._pays(remedy, own)]
+        paying.sort(key=lambda remedy: self._saving(remedy, finding.agent).cost, reverse=True)
+        if finding.agent is None:
+            del paying[1:]  # the placements and the lifetimes exclude each other
+            if finding.cause in _MENDED_BY_WRAP and self._pays(_WRAP, own):
                 paying.append(_WRAP)
+
+        sentences = [_general_fix(finding, miss)]
         for remedy in paying:
-            saved, share = self._saving(remedy, finding)
-            sentences.append(f"{remedy.advice}: in a replay, that saves {saved.in_words()} ({share:.0%}) in all.")
+            cost, share = self._saving(remedy, finding.agent)
+            sentences.append(f"{remedy.advice}: in a replay, that saves {cost.in_words()} ({share:.0%}) in all.")
         if paying:
-            finding.saving = self._saving(paying[0], finding)[0]
-        elif any(remedy.variant in (row.replayed or ()) for remedy in remedies for row in own):
+            finding.saving = self._saving(paying[0], finding.agent).cost
+        elif any(remedy.variant in (own[0].replayed or ()) for remedy in remedies):
             what = "no other lifetime" if finding.cause == "expired" else "no simple rule for placing markers"
             sentences.append(f"In a replay, {what} is clearly cheaper.")
         finding.fix = " ".join(sentences)
 
-    def _pays(self, remedy: _Remedy, finding: Finding, own: Sequence[Row]) -> bool:
-        """Return whether a remedy lowers the whole bill, and the part of it that this finding is about."""
-        if not any(remedy.variant in (row.replayed or ()) for row in own):
+    def _pays(self, remedy: _Remedy, own: Sequence[Row]) -> bool:
+        """Return whether a remedy lowers the cost of a finding's own requests, and the whole bill too."""
+        affected = Replays(row for row in own if row.is_subagent in remedy.subagents)
+        if affected.saving(remedy.variant).share_of(affected.as_logged) <= 0:
             return False
-        is_estimated = any(row.predicted for row in own)
+        is_estimated = own[0].predicted is not None
         least = variants.LEAST_SAVING if is_estimated else _LEAST_COUNTED_SAVING
-        return _saving(remedy, own)[1] > 0 and self._saving(remedy, finding)[1] >= least
+        return self._saving(remedy, own[0].agent).share >= least
 
-    def _saving(self, remedy: _Remedy, finding: Finding) -> tuple[Cost, float]:
-        key = (remedy, finding.agent)
-        if key not in self._savings:
-            self._savings[key] = _saving(remedy, [row for row in self._rows if row.agent == finding.agent])
-        return self._savings[key]
+    def _saving(self, remedy: _Remedy, agent: str | None) -> _Saving:
+        saved = added(self._replays_of(agent, is_subagent=each).saving(remedy.variant) for each in remedy.subagents)
+        whole = added(self._replays_of(agent, is_subagent=each).as_logged for each in (False, True))
+        return _Saving(saved, saved.share_of(whole))
 
-
-def _saving(remedy: _Remedy, rows: Sequence[Row]) -> tuple[Cost, float]:
-    """Return what a remedy saves on these rows, and that as a share of their cost."""
-    changed = [row for row in rows if remedy.applies_to(row)]
-    saved = variants.cost_under(variants.AS_LOGGED, changed).minus(variants.cost_under(remedy.variant, changed))
-    return saved, saved.share_of(variants.cost_under(variants.AS_LOGGED, rows))
+    def _replays_of(self, agent: str | None, *, is_subagent: bool) -> Replays:
+        if (agent, is_subagent) not in self._replays:
+            rows = (row for row in self._rows if row.agent == agent and row.is_subagent == is_subagent)
+            self._replays[agent, is_subagent] = Replays(rows)
+        return self._replays[agent, is_subagent]
 
 
 def _general_fix(finding: Finding, miss: Miss) -> str:

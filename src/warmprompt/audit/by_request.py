@@ -17,7 +17,7 @@ from ..usage import Usage
 from ..wire.copying import checked
 from ..wire.history_modes import InConversation
 from .causes import Case
-from .compaction import is_compaction
+from .compaction import has_new_summary, is_compaction
 from .dialects import output_of, tool_input_of
 from .entries import LogEntry, Skipped
 from .lineage import Lineage, Sent
@@ -261,7 +261,8 @@ class RequestAuditor:
             duration=entry.duration,
             stored=stored if request.chain.keys[stored] in self._server.cache.entries else -1,
             scale=scale,
-            is_compacted=row.is_compaction and bool(request.tools or not (parent and parent.request.tools)),
+            length=parsed.usage.total if parsed.usage else None,
+            has_new_summary=has_new_summary(row, request, parent),
         )
         handles = [entry.response_id] if entry.response_id else []
         if isinstance(parsed.parts.history, InConversation):

@@ -12,7 +12,7 @@ from ..prices import Rates, base_token_rates, rates_for
 from ..profiles import Profile, family_of, profile_for
 from ..usage import Usage
 from .causes import IDLE_SECONDS, SLOW_START, WORTH_A_MARKER
-from .compaction import is_compaction
+from .compaction import has_new_summary, is_compaction
 from .differences import difference
 from .entries import LogEntry
 from .lineage import Lineage, Sent
@@ -112,7 +112,11 @@ class UsageAuditor:
             row.miss = Miss(cause="unknown", evidence=None, billed_again=shared, situation="shared_prompt_unread")
             row.loss, row.is_across_conversations = loss_of(rates, row.billed, shared), True
         sent = Sent(
-            number=row.number, conversation=row.conversation, name=None, request=request, is_compacted=row.is_compaction
+            number=row.number,
+            conversation=row.conversation,
+            name=None,
+            request=request,
+            has_new_summary=has_new_summary(row, request, earlier),
         )
         self._lineage.add(sent, [], earlier)
 

@@ -204,9 +204,10 @@ class Case:
         margin = 1 if self._outcome.hit_tokens else _ESTIMATE_ERROR
         if read > max(expected * margin, expected + miss.billed_again * SHORTFALL - self._profile.step):
             return None
+        sent_twice = min(self._usage.total, self._earlier.length or self._usage.total)
         return replace(
             miss,
-            billed_again=min(miss.billed_again + self._short_by(), self._usage.total - read),
+            billed_again=max(0, min(miss.billed_again + self._short_by(), sent_twice - read)),
             evidence="reported" if miss.cause == self._entry.reported_cause else miss.evidence,
         )
 

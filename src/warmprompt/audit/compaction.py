@@ -8,6 +8,7 @@ from ..plain import common_length
 from .differences import resemble
 from .lineage import Sent
 from .requests import AuditedRequest
+from .results import Row
 
 _ASKS_FOR_SUMMARY = re.compile(r"summar|compact|compress|总结|摘要", re.IGNORECASE)
 _FEWEST_REPLACED = 3  # blocks
@@ -18,7 +19,13 @@ def is_compaction(request: AuditedRequest, parent: Sent) -> bool:
     if _asks_for_summary(request, parent.request):
         return True
     # A summary that is written anew for every request is an edit like any other.
-    return _replaces_turns(request, parent.request) and not parent.is_compacted
+    return _replaces_turns(request, parent.request) and not parent.has_new_summary
+
+
+def has_new_summary(row: Row, request: AuditedRequest, parent: Sent | None) -> bool:
+    """Return whether a judged request put a summary in place of old turns, be it once or yet again."""
+    could_have = row.is_compaction or (parent is not None and parent.has_new_summary and row.miss is not None)
+    return could_have and parent is not None and _replaces_turns(request, parent.request)
 
 
 def _asks_for_summary(request: AuditedRequest, earlier: AuditedRequest) -> bool:

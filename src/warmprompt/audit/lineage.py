@@ -32,7 +32,8 @@ class Sent(Struct, eq=False, kw_only=True):
     duration: float | None = None
     stored: int = -1  #: The last block that it left in the cache, or -1.
     scale: float = 1.0  #: Reported tokens over estimated ones.
-    is_compacted: bool = False
+    length: int | None = None  #: Its input tokens, as reported.
+    has_new_summary: bool = False
     is_continued: bool = False
     before: int | None = None  #: The number of the request whose reply it holds.
     landmarks: list[object] = []

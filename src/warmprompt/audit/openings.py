@@ -17,6 +17,7 @@ from .results import Row
 from .serving import Moment
 
 _MOST_WAITING = 5000
+_MOST_BYTES = 20_000
 
 
 class Opening(NamedTuple):
@@ -38,13 +39,15 @@ class ShortOpenings:
         parts, usage = parsed.parts, parsed.usage
         if len(parts.messages) != 1 or parts.continues:
             return False
-        key = hash(marshal.dumps(parts.messages, 2))
+        message = marshal.dumps(parts.messages, 2)
+        key = hash(message)
         if key in self._seen:
             return False
         self._seen[key] = None
         if len(self._seen) > 2 * _MOST_WAITING:
             self._seen.popitem(last=False)
-        return usage is not None and usage.read == 0 and usage.total < profile.minimum
+        is_small = len(message) <= _MOST_BYTES  # a picture is few tokens, but much to keep
+        return is_small and usage is not None and usage.read == 0 and usage.total < profile.minimum
 
     def add(self, opening: Opening) -> None:
         if len(self._waiting) == _MOST_WAITING:

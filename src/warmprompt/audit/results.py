@@ -150,6 +150,10 @@ def total(rows: Iterable[Row], amount: Callable[[Row], float]) -> Cost:
     return Cost(dollars, base_tokens)
 
 
+def added(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(sum, zip(*costs, strict=True)))
+
+
 def loss_of(rates: Rates, billed: Usage, tokens: int) -> float:
     """Return what a request would have saved by reading `tokens` more, from the start of what it did not read."""
     long = min(tokens, billed.written_long or 0)

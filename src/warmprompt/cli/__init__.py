@@ -4,27 +4,41 @@ from __future__ import annotations
 
 import logging
 import sys
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from ..errors import WarmpromptError
 from ..report.terminal import printable
-from .audit import audit
-from .serve import serve
-from .show import show
 
 UNUSABLE_INPUT = 2
+#: Each is the function of that name in the module of that name.
+_COMMANDS = ("show", "audit", "serve")
+
+
+class _LazyCommands(TyperGroup):
+    """Imports a command only when it is asked for, since start-up is much of a typical run."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _COMMANDS:
+            return None
+        alone = typer.Typer(add_completion=False)
+        alone.command()(getattr(import_module(f".{cmd_name}", __name__), cmd_name))
+        return typer.main.get_command(alone)
+
 
 app = typer.Typer(
+    cls=_LazyCommands,
     help="Keep an agent's prompt cache warm, and find out why it missed.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.command()(show)
-app.command()(audit)
-app.command()(serve)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -1,4 +1,4 @@
-"""`warmprompt audit`"""
+"""`warmprompt audit`. Rich and Jinja are slow to import, so they load only for the reports that need them."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from ..audit.auditor import audit_logs
+from ..audit.example import EXAMPLE
+from ..audit.folders import Place, default_places
+from ..audit.results import Audit
 from ..errors import LogError
 from ..profiles import Route
-
-# The audit's modules are imported where they are used: start-up is much of a typical run, and `show` needs none.
-if TYPE_CHECKING:
-    from ..audit.folders import Place
-    from ..audit.results import Audit
+from ..report.audit_json import json_lines
+from ..report.audit_words import unread_lines
+from ..report.terminal import console
 
 _AGE = re.compile(r"(\d{1,5}) ?([hdw])")
 _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
@@ -73,8 +75,6 @@ def audit(
 ) -> None:
     """Explain each cache miss in agents' transcripts, traces or logged requests, and say what it cost."""
     with _rare_collections():
-        from ..audit.auditor import audit_logs
-
         places = _places(logs or [], example=example)
         with _progress_bar() as progress:
             result = audit_logs(places, what_if=what_if, route=route, since=since, progress=progress)
@@ -92,11 +92,7 @@ def audit(
 
 
 def _places(logs: list[Path], *, example: bool) -> list[Place]:
-    from ..audit.folders import Place, default_places
-
     if example:
-        from ..audit.example import EXAMPLE
-
         if logs:
             raise LogError("Name logs or use --example, but not both.")
         return [Place(EXAMPLE)]
@@ -127,8 +123,6 @@ def _progress_bar() -> Iterator[Callable[[int, int], object] | None]:
         return
     from rich.progress import Progress
 
-    from ..report.terminal import console
-
     with Progress(console=console(stderr=True), transient=True) as progress:
         task = progress.add_task("Auditing", total=None)
         yield lambda count, size: progress.update(task, advance=count, total=size or None)
@@ -143,17 +137,12 @@ def _refuse_to_overwrite(page: Path, result: Audit, logs: list[Path]) -> None:
 
 
 def _print(result: Audit, *, as_json: bool) -> None:
-    from ..report.audit_words import unread_lines
-
     for line in unread_lines(result):
         print(line, file=sys.stderr)
     if as_json:
-        from ..report.audit_json import json_lines
-
         sys.stdout.writelines(f"{line}\n" for line in json_lines(result))
     else:
         from ..report.audit_text import audit_view
-        from ..report.terminal import console
 
         console().print(audit_view(result))
 

@@ -17,7 +17,7 @@ from .documents import json_document
 _BUFFER_BYTES = 2**18
 _DOCUMENT = re.compile(
     rb"""\s*(?: \[\s*[{\]]                                     # an array of objects
-              | \{[ \t]*[\r\n]                                 # an indented object
+              | [{\[][ \t]*[\r\n]                              # an indented object or array
               | \{\s*"log"\s*:\s*\{                            # HAR on one line
               | \{[^{\[\n]*"(?:http_)?interactions"\s*:\s*\[   # a cassette on one line
               | \{\s*"(?:resourceSpans|batches|data)"\s*:\s*\[[^\n]*\Z   # traces on one very long line
