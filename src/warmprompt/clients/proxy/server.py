@@ -67,5 +67,5 @@ def run(server: uvicorn.Server, listener: socket.socket, on_start: Callable[[], 
 
 def _is_news(record: logging.LogRecord) -> bool:
     """uvicorn takes a response for a fault when the proxy cuts it on purpose."""
-    is_cancelled = record.exc_info is not None and record.exc_info[0] is asyncio.CancelledError
+    is_cancelled = isinstance(record.exc_info and record.exc_info[1], asyncio.CancelledError)
     return not is_cancelled and "without completing response" not in record.getMessage()
