@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from typing import NamedTuple
 
-from warmprompt.assembly.split import BOUNDARY, split_system
+from warmprompt.assembly.split import pieces
 from warmprompt.audit.auditor import Auditor
 from warmprompt.audit.readers import read_log
 from warmprompt.audit.requests import parse_entry
@@ -52,9 +52,9 @@ def logged(paths):
         auditor.add(item)
         has_request = len(auditor.audit.rows) > known and auditor.audit.rows[-1].predicted is not None
         if has_request and (call := parse_entry(item)).api == "anthropic" and not item.prepared:
-            pieces, _ = split_system([(part["text"], None) for part in call.parts.system], BOUNDARY)
+            system = pieces("\n\n".join(part["text"] for part in call.parts.system))
             request = _unmarked({key: value for key, value in call.body.items() if key != "system"})
-            sections = {piece.name: piece.text for piece in pieces}
+            sections = {f"{number} {piece.title}": piece.text for number, piece in enumerate(system)}
             calls.append(Call(auditor.audit.rows[-1].conversation, item.time or 0.0, request, sections))
     names = list(dict.fromkeys(name for call in calls for name in call.sections))
     texts = defaultdict(set)

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from warmprompt import MemoryStore
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -22,6 +24,12 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(folder))
     monkeypatch.setenv("WARMPROMPT_SYSTEM_DIR", str(tmp_path_factory.mktemp("system")))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def default_store(monkeypatch):
+    """What one test's traffic has taught must not steer the next."""
+    monkeypatch.setattr("warmprompt.clients.sessions._DEFAULT_STORE", MemoryStore())
 
 
 @pytest.fixture(autouse=True)

@@ -88,13 +88,13 @@ def said(request, *roles):
 class Agent:
     """A conversation with a long global and a long project section, a todo list, and a history of its own."""
 
-    def __init__(self, *sections, model=SONNET, prompt=None, strict=False, **options):
+    def __init__(self, *sections, model=SONNET, prompt=None, strict=False, delivery="auto", **options):
         self.todo, self.model, self.now = "first todo", model, 0.0
         self.prompt = prompt or Prompt(
             [
                 Section("identity", prose(1200, 1), scope="global"),
                 Section("rules", prose(1200, 2), scope="project"),
-                Section("todo", lambda agent: agent.todo, scope="turn"),
+                Section("todo", lambda agent: agent.todo, scope="turn", delivery=delivery),
                 *sections,
             ],
             strict=strict,

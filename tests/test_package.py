@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     {"errors", "events", "plain", "prices", "profiles", "section", "sync", "tokens", "usage", "wording"},
     {"assembly", "cache", "request_log"},
-    {"wire"},
+    {"habits", "wire"},
     {"conversation"},
     {"prompt"},
     {"audit"},

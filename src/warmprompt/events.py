@@ -10,13 +10,29 @@ from typing import Literal, NamedTuple
 
 logger = logging.getLogger("warmprompt")
 _MUTED = ContextVar("warmprompt_muted", default=False)
-_ROUTINE = ("rebuild", "delayed")
+_ROUTINE = ("rebuild", "delayed", "cleared")
+
+EventKind = Literal[
+    "error",
+    "drift",
+    "budget",
+    "delayed",
+    "delivery",
+    "rebuild",
+    "thinking",
+    "violation",
+    "tools",
+    "ttl",
+    "uncached",
+    "markers",
+    "cleared",
+]
 
 
 class Event(NamedTuple):
     """One error, cut, delay, rebuild or repair, and the section that it concerns."""
 
-    kind: Literal["error", "drift", "budget", "delayed", "rebuild", "thinking", "violation", "tools", "ttl", "uncached"]
+    kind: EventKind
     message: str
     section: str | None = None
 

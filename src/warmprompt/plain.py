@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 Json: TypeAlias = dict[str, Any]
 
 _PRIME = 2**53 - 111  # digests stay exact in every JSON parser
+_SHORT_PRIME = 2**32 - 5
 _MULTIPLIER = 0x1B873593CC9E2D
 
 
@@ -29,6 +30,11 @@ def short_digest(text: str) -> int:
 def extend(key: int, next_digest: int) -> int:
     """The key of a sequence, from the key of all but its last item."""
     return (key * _MULTIPLIER + next_digest) % _PRIME
+
+
+def fold(key: int, next_digest: int) -> int:
+    """As `extend`, for keys of 32 bits."""
+    return (key * _MULTIPLIER + next_digest) % _PRIME % _SHORT_PRIME
 
 
 def _stand_in(value: object) -> str:

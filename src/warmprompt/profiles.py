@@ -56,7 +56,8 @@ class Profile:
     notes_first: bool = False  #: A note goes before the user's words, since a small model answers what it read last.
     notes_after_results: bool = True  #: Text may follow a tool result before the model has answered it.
     binds_thinking: bool = False  #: A thinking block is refused under any prefix but its own.
-    latest_up_to: int = 0  #: With `auto` delivery, a turn section of up to this many tokens travels as `latest`.
+    #: Changing text of up to this many tokens never leaves an old copy in view. 0 for a model that follows notes.
+    latest_up_to: int = 200
     holds_history: bool = True  #: The server keeps a Responses request unless `store` is false.
     caches_instructions: bool = True  #: On Responses, `instructions` come before the input, not after it.
     allowed_tools: bool = False  #: Tools can be withdrawn, and on Responses added, without changing the prefix.
@@ -64,6 +65,10 @@ class Profile:
     global_scope: bool = False  #: Opt-in: `scope: "global"` on zone 1, which is not a public feature.
     wording: Wording = field(default=Wording(), repr=False)
     note_role: str = "system"  #: On Chat Completions, the role of a note that is a system message.
+    user_turn_hides_reasoning: bool = False  #: The model sees only the reasoning that follows the last user message.
+    one_marker_a_message: bool = False  #: Only a message's last marker stores, and all system messages count as one.
+    refuses_markers: bool = False  #: A request with a marker is refused, so even the caller's are removed.
+    clear_at: bool = False  #: Opt-in: Anthropic's beta for system messages that are in view for one turn.
 
     def lifetime(self, name: str | None) -> Lifetime:
         """The lifetime of this name, or the default where the model has no such."""
@@ -81,12 +86,15 @@ _CLAUDE: _Facts = {
     "lifetimes": (FIVE_MINUTES, ONE_HOUR),
     "window": 200_000,
     "tokenizer": "claude",
+    "latest_up_to": 0,
 }
 _CLAUDE_4_7: _Facts = _CLAUDE | {"window": _MILLION, "tokenizer": "claude-new"}
 _CLAUDE_5: _Facts = _CLAUDE_4_7 | {"minimum": 512, "system_notes": True}
 _BOUND: _Facts = _CLAUDE_5 | {"binds_thinking": True}
+#: Its minimum and its support for system messages are not published, so it gets the layout that is legal either way.
+_NEWER_CLAUDE: _Facts = _CLAUDE_4_7 | {"binds_thinking": True}
 _OPENAI: _Facts = {"minimum": 1024, "step": 128, "tokenizer": "openai", "system_notes": True, "allowed_tools": True}
-_OPENAI |= {"note_role": "developer"}
+_OPENAI |= {"note_role": "developer", "latest_up_to": 0, "user_turn_hides_reasoning": True}
 _GPT_5_6: _Facts = _OPENAI | {
     "cache": "exact",
     "markers": True,
@@ -94,18 +102,24 @@ _GPT_5_6: _Facts = _OPENAI | {
     "step": 1,
     "lifetimes": (THIRTY_MINUTES, TWELVE_HOURS),
     "window": 1_050_000,
+    "user_turn_hides_reasoning": False,
 }
 _GPT_6_2: _Facts = _GPT_5_6 | {"caches_instructions": False}
 _GEMINI: _Facts = {"minimum": 4096, "window": _MILLION, "tokenizer": "gemini"}
 _DEEPSEEK: _Facts = {"cache": "units", "step": 128, "tokenizer": "deepseek"}
 _QWEN: _Facts = {"cache": "breakpoints", "markers": True, "minimum": 1024, "lifetimes": (FIVE_MINUTES,)}
 _NOVA: _Facts = _QWEN | {"marks_tool_use": False, "read_price": 0.25, "lifetimes": (Lifetime("5m", 300, 1.0, 360),)}
+_QWEN_3: _Facts = {"user_turn_hides_reasoning": True, "window": 262_144}
+_QWEN_3_5: _Facts = _QWEN_3 | {"one_marker_a_message": True, "window": _MILLION}
+_OPEN_QWEN: _Facts = {"read_price": 0.2, "minimum": 1024}
 _KIMI_K3: _Facts = {"window": _MILLION, "lifetimes": (Lifetime("5m", 300, 1.0),)}
 
 #: The first pattern found in a model's name wins. Names are in lower case, with dashes for dots.
+#: A family's last row is for members that are not listed. They take the window of its newest.
 MODELS: tuple[tuple[str, _Facts], ...] = (
     (r"(fable|mythos)-5-[12]\b", _BOUND | {"read_price": 0.025}),
     (r"(opus|sonnet)-5-5\b", _BOUND | {"read_price": 0.05}),
+    (r"(opus|sonnet)-5-6\b", _NEWER_CLAUDE | {"read_price": 0.05}),
     (r"haiku-5-5\b", _BOUND | {"system_notes": False}),  # may take a system message for tool output
     (r"(fable|mythos|opus)-5\b(?!-[1-9]\b)", _CLAUDE_5),
     (r"sonnet-5\b(?!-[1-9]\b)", _CLAUDE_4_7),  # accepts a system message and ignores it
@@ -116,11 +130,11 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
     (r"(opus|haiku)-4-5\b", _CLAUDE | {"minimum": 4096}),
     (r"claude-3.*haiku", _CLAUDE | {"minimum": 2048}),
     (r"claude-[34]\b|(opus|sonnet)-4\b", _CLAUDE),
-    (r"claude", _CLAUDE | {"binds_thinking": True, "tokenizer": "claude-new"}),
+    (r"claude", _NEWER_CLAUDE),
     (r"gpt-6-(2-(sol|astra)|3-astra)", _GPT_6_2 | {"read_price": 0.05}),
-    (r"gpt-(6-[2-9]|[7-9])\b", _GPT_6_2),
+    (r"gpt-(6-([2-9]|\d\d)|[7-9]|[12]\d)\b", _GPT_6_2),
     (r"gpt-6-1-(sol|terra)", _GPT_5_6 | {"read_price": 0.05}),
-    (r"gpt-(5-[6-9]|6)\b", _GPT_5_6),
+    (r"gpt-(5-[6-9]|5-1\d|6)\b", _GPT_5_6),
     (r"gpt-5-5\b", _OPENAI | {"minimum": 2048, "window": _MILLION}),
     (r"gpt-5-4\b(?!-mini|-nano)", _OPENAI | {"window": 1_050_000}),
     (r"gpt-5\b", _OPENAI | {"window": 400_000}),
@@ -133,28 +147,36 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
     (r"gemini", _GEMINI),
     (r"deepseek.*flash", _DEEPSEEK | {"read_price": 0.02, "window": _MILLION}),
     (r"deepseek.*v4", _DEEPSEEK | {"read_price": 0.033, "window": _MILLION}),
-    (r"deepseek", _DEEPSEEK),
-    (r"glm-5-[2-9]\b", {"read_price": 0.2, "window": _MILLION}),
-    (r"glm", {"read_price": 0.2, "window": 200_000}),
+    (r"deepseek.*(v[23]|r1|chat|reasoner|coder)", _DEEPSEEK),
+    (r"deepseek", _DEEPSEEK | {"window": _MILLION}),
+    (r"glm-?(4|5\b(?!-[2-9]\b))", {"read_price": 0.2, "window": 200_000}),
+    (r"glm", {"read_price": 0.2, "window": _MILLION}),
     (r"kimi-k3-1\b", _KIMI_K3 | {"read_price": 0.05}),
     (r"kimi-k[3-9]", _KIMI_K3),
-    (r"kimi", {"window": 262_144}),
+    (r"kimi-k[12]", {"window": 262_144}),
+    (r"kimi", {"window": _MILLION}),
+    (r"qwen-?(3-[5-9]\b|[4-9])[\d-]*(coder-)?(max|plus|flash)", _QWEN | _QWEN_3_5),
+    (r"qwen3[\d-]*(coder-)?(max|plus|flash)", _QWEN | _QWEN_3),
     (r"qwen[\d-]*(coder-)?(max|plus|flash)", _QWEN),
-    (r"qwen", {"read_price": 0.2, "minimum": 1024}),
-    (r"amazon-nova-(2|premier)", _NOVA | {"window": _MILLION}),
+    (r"qwen-?(3-[5-9]\b|[4-9])", _OPEN_QWEN | _QWEN_3),
+    (r"qwen-?3", _OPEN_QWEN | _QWEN_3 | {"window": 128_000}),
+    (r"qwen", _OPEN_QWEN),
+    (r"grok-[23]\b", {"read_price": 0.25, "window": 131_072}),
+    (r"grok", {"read_price": 0.25, "window": 500_000}),
     (r"amazon-nova-(pro|lite)", _NOVA | {"window": 300_000}),
-    (r"amazon-nova", _NOVA),
+    (r"amazon-nova-micro", _NOVA),
+    (r"amazon-nova", _NOVA | {"window": _MILLION}),
     (r"(mi|mini|magi|dev|code)stral|[mp]ixtral", {"notes_after_results": False}),
 )
 
 _FAMILIES: tuple[tuple[str, Family], ...] = (
     (r"claude|(opus|sonnet|haiku|fable|mythos)-[4-9]\b|mythos-preview", "claude"),
-    (r"gpt-(4o|4-1\b|[5-9]\b)|(^|/|ft-)(o1\b(?!-mini|-preview)|o[34]\b)", "gpt"),
+    (r"gpt-(4o|4-1\b|([5-9]|[12]\d)\b)|(^|/|ft-)(o1\b(?!-mini|-preview)|o[34]\b)", "gpt"),
 )
 
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
 _UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "bedrock": {"binds_thinking": True}}
-_SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "latest_up_to": 200, "notes_first": True}
+_SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "notes_first": True}
 #: A gateway may move later system messages to the top, and passes on only the common fields.
 _GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
 #: LiteLLM and OpenRouter each fail on the other's place for a tool message's marker. Only the name tells them apart.
@@ -163,6 +185,12 @@ _OPENROUTER_CLAUDE = re.compile(r"(^~?|openrouter/)anthropic/claude(?![^.]*\d-\d
 _VERSION_FIRST = re.compile(r"(?<=claude-)([4-9](?:-\d)?)-(opus|sonnet|haiku|fable|mythos)")
 #: Bedrock refuses anything beside a tool result for these.
 _RESULTS_ALONE = re.compile(r"meta-llama|palmyra")
+#: On Bedrock, only Nova and the other Claude models take a cache point.
+_CLAUDE_WITHOUT_CACHE = re.compile(r"claude-(instant|v2|2\b|3-(sonnet|opus|haiku)|3-5-sonnet-20240620)")
+_OTHER_BEDROCK_MAKERS = re.compile(
+    r"(^|[-/])(qwen|meta|mistral|deepseek|cohere|ai21|writer|openai|google|amazon-titan)-"
+)
+_NO_CACHE: _Facts = {"markers": False, "refuses_markers": True}
 _CLAUDE_BEFORE_4_5 = re.compile(r"claude-3|(opus|sonnet)-4\b(?!-[5-9]\b)")
 
 
@@ -187,32 +215,55 @@ def _listed(model: str, api: str, route: str) -> Profile:
     name = _table_name(model)
     facts = next((facts for pattern, facts in MODELS if re.search(pattern, name)), _UNKNOWN.get(api, {}))
     if route == "self-hosted":
-        kept = facts.keys() & {"tokenizer", "window", "notes_after_results", "note_role"}
+        kept = facts.keys() & {"tokenizer", "window", "notes_after_results", "note_role", "user_turn_hides_reasoning"}
         return Profile(**_SELF_HOSTED, **{key: facts[key] for key in kept})
-    is_claude, is_openai = family_of(model) == "claude", family_of(model) == "gpt"
-    if route == "gateway" or (api.startswith("openai") and is_claude) or (is_openai and not api.startswith("openai")):
-        facts = facts | _GATEWAY
-        if facts.get("markers") and is_openai:
-            facts |= {"markers": False}
-        elif facts.get("markers") and not is_claude and api != "anthropic":
-            facts = {"minimum": facts["minimum"], "read_price": 0.2}  # the implicit cache's price
-    if api == "bedrock":
-        facts = (
-            facts | {"system_notes": False} | ({"notes_after_results": False} if _RESULTS_ALONE.search(name) else {})
-        )
+    facts = _on_route(facts, family_of(model), api, route)
     if api == "bedrock" or "anthropic.claude" in model:  # Messages and gateways reach Bedrock too
-        facts = facts | {"collapses_runs": False}
-        if _CLAUDE_BEFORE_4_5.search(name):
-            facts |= {"lifetimes": (FIVE_MINUTES,)}
+        facts = _on_bedrock(facts, name, api)
+    return Profile(**_on_api(facts, model, api))
+
+
+def _on_route(facts: _Facts, family: Family, api: str, route: str) -> _Facts:
+    """A model behind another maker's API is taken to be behind a gateway."""
+    is_foreign = family == ("claude" if api.startswith("openai") else "gpt")
+    if route != "gateway" and not is_foreign:
+        return facts
+    facts = facts | _GATEWAY
+    if facts.get("markers") and family == "gpt":
+        return facts | {"markers": False}
+    if facts.get("markers") and family != "claude" and api != "anthropic":
+        kept = facts.keys() & {"minimum", "window", "user_turn_hides_reasoning"}
+        return {key: facts[key] for key in kept} | {"read_price": 0.2}  # the implicit cache's price
+    return facts
+
+
+def _on_bedrock(facts: _Facts, name: str, api: str) -> _Facts:
+    facts = facts | {"collapses_runs": False}
+    if _CLAUDE_BEFORE_4_5.search(name):
+        facts |= {"lifetimes": (FIVE_MINUTES,)}
+    if _CLAUDE_WITHOUT_CACHE.search(name):
+        facts |= _NO_CACHE
+    if api != "bedrock":
+        return facts
+    facts |= {"system_notes": False}
+    if _RESULTS_ALONE.search(name):
+        facts |= {"notes_after_results": False}
+    if _OTHER_BEDROCK_MAKERS.search(name):
+        facts |= _NO_CACHE
+    return facts
+
+
+def _on_api(facts: _Facts, model: str, api: str) -> _Facts:
+    family = family_of(model)
     if api == "openai-chat" and facts.get("cache") == "exact":
         facts = facts | {"lifetimes": (THIRTY_MINUTES,)}
-    if api == "openai-chat" and is_claude and not _OPENROUTER_CLAUDE.search(model):
+    if api == "openai-chat" and family == "claude" and not _OPENROUTER_CLAUDE.search(model):
         facts = facts | {"marks_inside_results": False}
     if api == "gemini":
         facts = facts | {"system_notes": False, "allowed_tools": False}
-    if api == "gemini" or (api == "openai-responses" and not is_openai):
+    if api == "gemini" or (api == "openai-responses" and family != "gpt"):
         facts = facts | {"markers": False}
-    return Profile(**facts)
+    return facts
 
 
 def overrides_of(profile: Profile | Mapping[str, Any] | None) -> dict[str, Any]:

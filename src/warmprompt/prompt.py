@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 from .assembly.budget import Budget
@@ -14,9 +15,10 @@ from .cache.blocks import TokenCounter
 from .conversation.conversation import Conversation
 from .conversation.live import LiveState
 from .conversation.setup import Options, Setup
-from .conversation.state.dump_v1 import load
+from .conversation.state.dump import load
 from .errors import PromptError
 from .events import Event, logger
+from .habits.table import Habits
 from .plain import Json
 from .profiles import Api, Profile, Route, overrides_of
 from .section import Precedence, Section
@@ -65,6 +67,7 @@ class Prompt:
             precedence=precedence,
             shared=SharedValues(),
         )
+        self._habits = Habits()
 
     @property
     def sections(self) -> tuple[Section, ...]:
@@ -114,6 +117,7 @@ class Prompt:
         profile: Profile | Mapping[str, Any] | None = None,
         ttl: str = "auto",
         keepalive: bool = False,
+        keep_results: int | None = None,
         log: Callable[[Json], object] | None = None,
     ) -> Conversation:
         """Begin a conversation.
@@ -125,25 +129,35 @@ class Prompt:
             profile: Facts about the model, in place of the built-in ones: a whole `Profile`, or some of its fields.
             ttl: `auto`, or a fixed lifetime such as `5m` or `1h`.
             keepalive: Plan pings for `keepalives()`, and count on their being sent.
+            keep_results: Clear tool results that are older than this many model turns, in bulk, when that pays.
             log: Gets a record of each recorded call; see `RequestLog`.
         """
-        options = Options(api=api, route=route, overrides=overrides_of(profile), ttl=ttl, keepalive=keepalive)
-        return Conversation(Setup(definition=self.definition, options=options, context=context, log=log), LiveState())
+        options = Options(
+            api=api,
+            route=route,
+            overrides=overrides_of(profile),
+            ttl=ttl,
+            keepalive=keepalive,
+            keep_results=keep_results,
+        )
+        return Conversation(
+            Setup(definition=self.definition, options=options, habits=self._habits, context=context, log=log),
+            LiveState(),
+        )
 
     def resume(
         self, state: Mapping[str, Any], *, context: Any = None, log: Callable[[Json], object] | None = None
     ) -> Conversation:
         """Go on with a dumped conversation. Where this prompt differs from the dumped one, the model gets notes."""
-        options, loaded = load(state)
-        setup = Setup(definition=self.definition, options=options, context=context, log=log)
+        options, loaded = load(state, self._habits)
+        setup = Setup(definition=self.definition, options=options, habits=self._habits, context=context, log=log)
         return Conversation(setup, LiveState(loaded))
 
     def __repr__(self) -> str:
         return f"Prompt({', '.join(section.name for section in self.sections)})"
 
-    @classmethod
-    def _of(cls, definition: PromptDefinition) -> Prompt:
-        prompt = cls.__new__(cls)
+    def _of(self, definition: PromptDefinition) -> Prompt:
+        prompt = copy(self)
         prompt.definition = definition
         return prompt
 

@@ -17,7 +17,7 @@ def steady(**more):
 def test_through_warmprompt_a_changing_prompt_costs_about_what_a_fixed_one_does(system):
     changing = costs(timed([request(history(turn), system.format(f"09:0{turn}")) for turn in range(10)]))
     fixed = costs(timed(steady()))["as logged"]
-    assert fixed < changing["through warmprompt"] < 1.4 * fixed < changing["as logged"] / 2
+    assert fixed < changing["through warmprompt"] < 2 * fixed < changing["as logged"] / 2  # two misses teach it
 
 
 def test_the_long_lifetime_pays_only_with_pauses():

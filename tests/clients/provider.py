@@ -18,6 +18,7 @@ from warmprompt import Prompt, Section, wrap
 
 IDENTITY = prose(1500, 1)
 PROMPT = Prompt([Section("identity", IDENTITY, scope="global"), Section("todo", lambda app: app.todo, scope="turn")])
+SAID = '{"done": true}'
 PATIENCE = 90  # seconds for which any wait lasts at most
 URL = "http://127.0.0.1:1"
 USAGE = {"input_tokens": 7, "cache_read_input_tokens": 2000, "cache_creation_input_tokens": 30, "output_tokens": 1}
@@ -119,7 +120,7 @@ class Provider:
         return httpx2.Response(200, stream=Chunks(self, chunks), headers=headers)
 
     def message(self, body):
-        content = self.contents.pop(0) if self.contents else [{"type": "text", "text": '{"done": true}'}]
+        content = self.contents.pop(0) if self.contents else [{"type": "text", "text": SAID}]
         if self.thinks:
             signature = signature_for(body, len(body["messages"]))
             content = [{"type": "thinking", "thinking": "Hm.", "signature": signature}, *content]
@@ -145,7 +146,7 @@ class Provider:
         return reply | {"content": content, "stop_reason": stop}, events
 
     def completion(self, body):
-        message = {"role": "assistant", "content": '{"done": true}'}
+        message = {"role": "assistant", "content": SAID}
         deltas = [message]
         if "claude" in body["model"]:
             thought = {"type": "reasoning.text", "index": 0, "signature": signature_for(body, len(body["messages"]))}
@@ -164,11 +165,11 @@ class Provider:
         items = [*self.held.get(body.get("conversation") or body.get("previous_response_id"), ()), body["input"]]
         self.held[body.get("conversation") or name] = items
         self.view = [body.get("instructions"), items]
-        said = {"type": "output_text", "text": '{"done": true}', "annotations": []}
-        output = [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": [said]}]
+        said = {"type": "output_text", "text": SAID, "annotations": []}
+        output = [{"type": "message", "id": f"m_{name}", "role": "assistant", "status": "completed", "content": [said]}]
         begun = {"id": name, "object": "response", "created_at": 0, "model": body["model"], "output": []}
         reply = begun | {"status": "completed", "output": output, "usage": RESPONSES_USAGE}
-        place = {"item_id": "m", "output_index": 0, "content_index": 0}
+        place = {"item_id": f"m_{name}", "output_index": 0, "content_index": 0}
         events = [
             {"type": "response.created", "response": begun},
             {"type": "response.output_item.added", "output_index": 0, "item": output[0] | {"content": []}},

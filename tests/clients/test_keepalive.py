@@ -12,17 +12,24 @@ from clients.provider import PATIENCE, App, thoughts
 from support import GPT, OPUS, RENDER, extends, prose, user
 
 from warmprompt import conversation_of
+from warmprompt.habits.pauses import LONG_PAUSES
 
 WARM = {"input_tokens": 0, "cache_read_input_tokens": 50_000, "cache_creation_input_tokens": 0, "output_tokens": 0}
 PING_PRICE = 0.01  # dollars for reading those tokens on Opus 5.5
 LONG = prose(50_000)
 
 
+@pytest.fixture(autouse=True)
+def users_who_often_pause(monkeypatch):
+    """Pings follow the learned pauses. These tests are about sending them."""
+    monkeypatch.setattr("warmprompt.habits.habit.USUAL_PAUSES", LONG_PAUSES)
+
+
 class Idle(App):
     """A long conversation whose user has gone. If it `hurries`, each request takes the clock to the next ping."""
 
     def __init__(self, hurries=True, interval=270, **options):
-        super().__init__(**{"keepalive": 1.0, "clock": lambda: self.now} | options)
+        super().__init__(**{"keepalive": 1.0, "ttl": "5m", "clock": lambda: self.now} | options)
         self.now, self.history, self.provider.usage = 0, [user(LONG)], WARM
         self.before_reply = {}  # by the number of the request
 
@@ -203,7 +210,7 @@ def test_an_async_sender_yields_to_a_call_and_ends_with_its_loop():
 
 @pytest.mark.parametrize("kind", [openai.OpenAI, openai.AsyncOpenAI])
 def test_openai_is_pinged_with_a_prewarm_whatever_helper_made_the_call(kind, caplog):
-    app = Idle(kind=kind, interval=1620, profile={"read_price": 0.01})
+    app = Idle(kind=kind, interval=1620, ttl="auto", profile={"read_price": 0.01})
 
     async def main():
         sent = app.client().responses.with_raw_response.create(model=GPT, input=app.history, store=False)

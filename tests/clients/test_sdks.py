@@ -11,7 +11,7 @@ import pytest
 from anthropic.lib.middleware import BetaAutoResumeMiddleware, BetaRefusalFallbackMiddleware
 from clients.clouds import aws_frame
 from clients.link import links
-from clients.provider import URL, App, Provider, in_reading_order, openai_app, thoughts, todo_in
+from clients.provider import SAID, URL, App, Provider, in_reading_order, openai_app, thoughts, todo_in
 from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
 from support import GPT, OPUS, assistant, extends, user
 
@@ -113,7 +113,7 @@ def test_more_clients_of_cloud_platforms(kind, caplog):
         client = app.client().with_options(timeout=9)
         (client.chat.completions if kind is openai.BedrockOpenAI else client.messages).create(**app.request())
         assert todo_in(in_reading_order(provider.bodies[-1])) == app.todo
-        app.history += [assistant("Done."), user("Go on.")]
+        app.history += [assistant(SAID), user("Go on.")]
     assert extends(*reversed(provider.bodies))
     assert (type(client), calls(app)) == (kind, 2)
     assert not caplog.records

@@ -43,13 +43,14 @@ def test_prefixes_keep_tenants_apart_and_entries_expire(server):
         assert 0 < client.ttl(f"{tenant}:same") <= 60
 
 
+HABITS = "warmprompt:\x1fhabits"
 DAMAGE = {
     "lost": lambda client, key: client.delete(key),
     "cut short": lambda client, key: client.set(key, client.get(key)[:-40]),
     "edited": lambda client, key: client.set(key, client.get(key).replace(b"todo-first", b"todo-later")),
     "binary": lambda client, key: client.set(key, b"\xff\x00"),
     "nested": lambda client, key: client.set(key, b"[" * 100_000),
-    "newer": lambda client, key: client.set(key, client.get(key).replace(b'_state":1', b'_state":99')),
+    "newer": lambda client, key: client.set(key, client.get(key).replace(b'_state":2', b'_state":99')),
     "newer entry": lambda client, key: client.set(key, b"[2" + client.get(key)[2:]),
     "another's": lambda client, key: client.set(key, client.get("warmprompt:other")),
     "another type": lambda client, key: (client.delete(key), client.lpush(key, "x")),
@@ -82,7 +83,7 @@ def test_redis_goes_down_and_comes_back_stale(server, caplog):
     server.start()
     missed = app.turn("todo-first", store=server.client())
     assert extends(app.turn("todo-second", store=one), missed)
-    assert len(thoughts(app.sent)) == 1
+    assert len(thoughts(app.sent)) == 2  # the first turn's, and the one made since
 
 
 def test_a_worker_that_rode_out_an_outage_keeps_its_newer_state():
@@ -121,7 +122,7 @@ def test_thinking_is_not_credited_to_an_attempt_that_did_not_think():
     app.provider.thinks, app.todo = False, "todo-saved"
     app.ask(store=one)
     app.accept(kept)
-    assert not thoughts(app.turn(store=one))
+    assert len(thoughts(app.turn(store=one))) == 1  # that of the first turn
 
 
 class Killed(BaseException):
@@ -223,7 +224,7 @@ def test_touch_fork_and_delete_reach_other_workers():
 
     app.provider.during_call = conversation_of(app.client(store=two)).delete
     app.turn(store=one)
-    assert list(one.data) == ["warmprompt:child"]
+    assert set(one.data) == {"warmprompt:child", HABITS}
 
 
 def touched(app, **options):
@@ -381,7 +382,7 @@ def test_an_async_client_never_waits_for_redis_on_its_loop(server, module, caplo
             assert chat.totals().calls == 2
         await handle.afork("child")
         await handle.adelete()
-        assert admin.keys() == [b"warmprompt:child"]
+        assert set(admin.keys()) == {b"warmprompt:child", HABITS.encode()}
 
     asyncio.run(main())
     assert len(thoughts(app.provider.bodies[-1])) == 1

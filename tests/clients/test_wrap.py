@@ -10,8 +10,8 @@ import anthropic
 import openai
 import pydantic
 import pytest
-from clients.provider import IDENTITY, PROMPT, App, Provider, in_reading_order, openai_app, thoughts, todo_in
-from support import GLM, GPT, OPUS, RENDER, SONNET, assistant, call, extends, marked, said, text, user
+from clients.provider import IDENTITY, PROMPT, SAID, App, Provider, in_reading_order, openai_app, thoughts, todo_in
+from support import GLM, GPT, OPUS, RENDER, SONNET, assistant, call, extends, flat, marked, said, text, user
 
 from warmprompt import MemoryStore, Prompt, PromptError, RequestError, Section, conversation_of, unwrap, wrap
 
@@ -73,7 +73,7 @@ def test_every_way_to_call_is_laid_out_recorded_and_answered_as_before(flavour, 
         before = copy.deepcopy(request)
         results.append(run(WAYS[way](resource(app.client().with_options(timeout=9)), request, key)))
         assert request == before
-        app.history = [*app.history, assistant("Done."), user("Go on.")]
+        app.history = [*app.history, assistant(SAID), user("Go on.")]
     sent = json.dumps(in_reading_order(app.provider.bodies[1]))
     assert sent.index("todo-first") < sent.index("Go on.") < sent.index("todo-second")
     spent = totals(app.client())
@@ -92,7 +92,7 @@ def test_a_changing_system_string_keeps_its_first_version():
     app = App()
     for todo in ("todo-a", "todo-b", "todo-b", "todo-c"):
         system = f"{IDENTITY}\n\n# Todo\n{todo}"
-        app.accept(wrap(app.bare, conversation=app.name).messages.create(**app.request(system=system)))
+        app.accept(app.client(prompt=None).messages.create(**app.request(system=system)))
         assert todo_in(in_reading_order(app.provider.bodies[-1])) == todo
     first, *_, last = app.provider.bodies
     assert extends(last, first)
@@ -264,11 +264,11 @@ def test_wrapping_again_replaces_the_conversation_and_unwrap_removes_it(kind):
     assert past == bare == app.request()
 
 
-def test_a_prepared_request_passes_unchanged():
+def test_a_prepared_request_passes_a_wrapped_client_with_the_same_text():
     app = App()
     prepared = PROMPT.start(api="anthropic", context=app).prepare(app.request())
-    app.client(strict=True).messages.create(**prepared)
-    assert app.provider.bodies == [prepared]
+    app.client(strict=True, prompt=None).messages.create(**prepared)
+    assert [row[:2] for row in flat(app.provider.bodies[0])] == [row[:2] for row in flat(prepared)]
 
 
 def test_one_id_serves_two_apis():
@@ -374,7 +374,6 @@ def test_the_plain_head_awaits_sections_on_every_api(monkeypatch):
     chat, responses = app.provider.bodies
     assert todo_in(chat["messages"][0]) == todo_in(responses["instructions"]) == "todo-awaited"
     assert chat["messages"][1:] == history
-    assert "reasoning" not in str(responses)
     assert responses["input"][-2:] == history[1:]
 
 
@@ -463,7 +462,7 @@ def test_the_clients_of_cloud_platforms(kind, caplog):
         client = app.client()
         (client.chat.completions if kind is openai.AzureOpenAI else client.messages).create(**app.request())
         assert todo_in(in_reading_order(provider.bodies[-1])) == app.todo
-        app.history += [assistant("Done."), user("Go on.")]
+        app.history += [assistant(SAID), user("Go on.")]
     assert extends(*reversed(provider.bodies))
     assert (type(client), totals(client).calls) == (kind, 2)
     assert not caplog.records

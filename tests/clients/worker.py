@@ -1,13 +1,22 @@
 """What a worker process runs. It imports little, to start soon."""
 
 import hashlib
+import json
 import os
 import signal
 from functools import cache
 from typing import NamedTuple
 
 import redis
-from clients.provider import App, Provider, thoughts
+from clients.provider import IDENTITY, App, Provider, thoughts
+from support import flat
+
+from warmprompt import Prompt, Section
+
+#: Each worker learns habits of its own, so lifetimes and deliveries are fixed here.
+APPENDING = Prompt(
+    [Section("identity", IDENTITY, scope="global"), Section("todo", lambda app: app.todo, delivery="append")]
+)
 
 
 class Turn(NamedTuple):
@@ -20,7 +29,7 @@ class Turn(NamedTuple):
 
 class Served(NamedTuple):
     history: list
-    digest: str  # of the bytes that were sent
+    digest: str  # of what was sent, markers aside
     thoughts: int
 
 
@@ -28,12 +37,14 @@ def serve(turns, store):
     provider, served = Provider(), {}
     bare = provider.client()
     for turn in turns:
-        app = App(provider, turn.name, bare=bare, store=store, clock=lambda turn=turn: turn.now)
+        app = App(
+            provider, turn.name, bare=bare, store=store, ttl="5m", prompt=APPENDING, clock=lambda turn=turn: turn.now
+        )
         app.history = list(turn.history)
         if turn.is_fatal:
             provider.during_call = lambda: os.kill(os.getpid(), signal.SIGKILL)
         sent = app.turn(turn.todo)
-        digest = hashlib.sha256(provider.requests[-1].content).hexdigest()
+        digest = hashlib.sha256(json.dumps([row[:2] for row in flat(sent)]).encode()).hexdigest()
         served[turn.name] = Served(app.history, digest, len(thoughts(sent)))
     return served
 

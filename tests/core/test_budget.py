@@ -56,7 +56,7 @@ def test_cut_text_returns_when_there_is_room():
     agent.todo = prose(700)
     agent.send()
     agent.todo = "short"
-    assert prose(200, 4) in said(agent.turn(), "user")
+    assert prose(200, 4) in said(agent.turn())
     assert set(statuses(agent).values()) == {"present"}
 
 

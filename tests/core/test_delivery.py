@@ -5,7 +5,7 @@ from support import GLM, GPT, OPUS, SONNET, Agent, call, extends, flat, prose, r
 
 from warmprompt import Prompt, Section
 from warmprompt.assembly.passages import Passage
-from warmprompt.assembly.split import split_system
+from warmprompt.assembly.split import pieces
 from warmprompt.conversation.content.notes import applied, changes
 
 
@@ -14,7 +14,7 @@ from warmprompt.conversation.content.notes import applied, changes
     [(SONNET, "user"), ("claude-sonnet-5", "user"), (OPUS, "system"), (GPT, "developer"), (GLM, "user"), ("x", "user")],
 )
 def test_a_change_is_appended_in_the_role_that_the_model_honours_and_replayed(model, role):
-    agent = Agent(model=model)
+    agent = Agent(model=model, delivery="auto" if "claude" in model or model == GPT else "append")
     first = agent.send()
     agent.todo = "second todo"
     second, third = agent.turn(), agent.turn()
@@ -96,13 +96,12 @@ def test_latest_text_stands_after_the_last_marker_and_is_not_kept(model):
     assert agent.chat.forecast().cause is None
 
 
-@pytest.mark.parametrize("model", [OPUS, "deepseek-v4-pro"])
-def test_latest_becomes_append_where_dropping_text_does_harm(model):
-    agent = Agent(Section("clock", lambda agent: f"time {agent.now}", delivery="latest"), model=model)
+def test_latest_becomes_append_on_a_cache_of_whole_requests_and_that_is_reported():
+    agent = Agent(Section("clock", lambda agent: f"time {agent.now}", delivery="latest"), model="deepseek-v4-pro")
     agent.send()
     second = agent.turn()
     assert extends(agent.turn(), second)
-    assert {section.delivery for section in agent.chat.layout().sections} == {"append"}
+    assert [(event.kind, event.section) for event in agent.chat.layout().events] == [("delivery", "clock")]
 
 
 def test_rewrite_removes_the_old_text_everywhere():
@@ -116,7 +115,7 @@ def test_rewrite_removes_the_old_text_everywhere():
 
 
 def test_notes_past_a_tenth_of_the_window_are_folded_into_the_head():
-    agent = Agent(profile={"window": 20_000})
+    agent = Agent(profile={"window": 20_000}, delivery="append")
     rebuilds = 0
     for step in range(30):
         agent.todo = prose(90, step)
@@ -134,9 +133,9 @@ SYSTEM = (
 
 
 def test_the_callers_system_prompt_is_kept_and_its_changes_become_small_notes():
-    agent = Agent(prompt=Prompt())
+    agent = Agent(prompt=Prompt(), model=OPUS)
     first = agent.send(system=SYSTEM.format(rules=prose(900), time=1))
-    assert first["system"][-1]["text"] == SYSTEM.format(rules=prose(900), time=1)
+    assert [part["text"] for part in first["system"]] == [SYSTEM.format(rules=prose(900), time=1)]
     second = agent.turn(system=SYSTEM.format(rules=prose(900), time=2))
     assert extends(second, first)
     note = flat(second)[-1][1]["text"]
@@ -145,18 +144,10 @@ def test_the_callers_system_prompt_is_kept_and_its_changes_become_small_notes():
     assert len(note) < 400
 
 
-def test_a_system_prompt_is_split_at_blocks_boundary_headings_and_tags():
-    facts, marks = split_system([("A\n@@\n" + SYSTEM, "1h"), ("B", None)], "@@")
-    assert [(fact.name.removeprefix("system:"), fact.zone) for fact in facts] == [
-        ("system", 1),
-        ("part 2", 2),
-        ("Rules", 2),
-        ("env", 2),
-        ("after env", 2),
-        ("Todo ({time})", 2),
-        ("part 3", 3),
-    ]
-    assert marks == {2: "1h"}
+def test_a_system_prompt_is_split_at_blocks_headings_and_tags():
+    whole = f"{SYSTEM}\n\nAnother block."
+    titles = [piece.title for piece in pieces(whole, (0, len(SYSTEM) + 2))]
+    assert titles == ["", "Rules", "env", "after env", "Todo ({time})", ""]
 
 
 def test_an_altogether_different_system_prompt_gets_a_head_of_its_own():

@@ -11,7 +11,7 @@ STEPS = [f"Run migration step number {number} on the production database" for nu
 
 
 def note(before, after):
-    agent = Agent()
+    agent = Agent(delivery="append")
     agent.todo = before
     agent.send()
     agent.todo = after
@@ -49,7 +49,7 @@ def test_a_removal_names_every_line():
 
 
 def test_what_the_budget_cuts_is_given_by_its_ends():
-    rules = Section("rules", "\n".join(STEPS), scope="project", priority=60)
+    rules = Section("rules", "\n".join(STEPS), scope="project", priority=60, delivery="append")
     agent = Agent(prompt=Prompt([rules, Section("todo", lambda agent: agent.todo)], budget=500, tokenizer=quarter))
     agent.send()
     agent.todo = prose(300)

@@ -82,12 +82,12 @@ def test_an_edit_in_place_is_seen_and_costs_the_thinking_that_depended_on_it():
     agent.history[2]["content"] = "shortened"
     request = agent.turn([thinking("s4"), text("more")])
     assert "shortened" in said(request)
-    assert signatures(request) == []
+    assert signatures(request) == ["s1"]
     assert agent.events() == ["thinking"]
     assert agent.chat.forecast().cause == "messages_changed"
     later = agent.turn([thinking("s5"), text("more")])
     assert extends(later, request)
-    assert signatures(later) == ["s5"]
+    assert signatures(later) == ["s1", "s5"]
 
 
 def test_a_reminder_that_the_caller_does_not_replay_leaves_the_head_alone():

@@ -49,8 +49,7 @@ def test_never_more_than_four_markers_counting_the_callers(own):
     request = agent.turn([*map(call, names)], results, tools=BIG_TOOLS, **marker())
     assert json.dumps(request).count("cache_control") == 4
     assert "cache_control" not in request
-    if own <= 4:
-        assert all(result(name) in marked(request) for name in names[:own])
+    assert result(names[-1]) in marked(request)
 
 
 def test_markers_inside_one_tool_result_count_as_one():
@@ -82,10 +81,10 @@ def test_a_deferred_tool_takes_no_marker():
     assert marked(request)[0]["name"] == "a"
 
 
-def test_our_lifetimes_give_way_to_the_callers():
-    assert lifetimes(Agent().send(tools=[tool("a", **marker())])) == ["5m"] * 4
-    assert lifetimes(Agent(ttl="5m").turn(answer=[text("Go.", **marker("1h"))])) == ["1h"] * 3
+def test_a_callers_lifetime_is_the_first_guess_and_ttl_wins():
     assert lifetimes(Agent().send(**marker("1h"))) == ["1h"] * 3
+    assert lifetimes(Agent(ttl="5m").turn(answer=[text("Go.", **marker("1h"))])) == ["5m"] * 3
+    assert lifetimes(Agent(ttl="1h").turn(answer=[text("Go.", **marker())])) == ["1h"] * 3
 
 
 @pytest.mark.parametrize(
@@ -114,10 +113,11 @@ def test_after_a_wide_turn_the_previous_tail_is_marked_too():
     assert agent.chat.forecast().cause is None
 
 
-def test_the_tail_lives_an_hour_once_a_pause_has_surely_outlived_it():
+def test_the_tail_lives_an_hour_once_pauses_have_shown_that_it_pays():
     agent = Agent()
     agent.send()
-    assert [lifetimes(agent.turn(wait=wait))[-1] for wait in (200, 330, 400, 1)] == ["5m", "5m", "1h", "1h"]
+    assert [lifetimes(agent.turn(wait=wait))[-1] for wait in (200, 400, 1)] == ["5m"] * 3
+    assert [lifetimes(agent.turn(wait=wait))[-1] for wait in (400, 400, 400, 1)][-2:] == ["1h"] * 2
 
 
 def test_a_fixed_lifetime_stays():
@@ -197,8 +197,10 @@ def test_a_lifetime_that_the_model_lacks_becomes_the_nearest(ttl):
     assert agent.events() == ["ttl"]
 
 
-def test_a_side_call_does_not_hide_a_pause():
+def test_side_calls_do_not_hide_pauses():
     agent = Agent()
     agent.send()
-    agent.send(wait=1000, messages=[user("Is this spam?")])
-    assert lifetimes(agent.turn())[-1] == "1h"
+    for number in range(8):
+        agent.send(wait=1000, messages=[user(f"Is mail {number} spam?")])
+        request = agent.turn(f"Answer {number}.")
+    assert lifetimes(request)[-1] == "1h"

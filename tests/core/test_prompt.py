@@ -77,7 +77,7 @@ def test_with_sections_and_without_leave_the_original_alone():
 def test_a_string_is_split_at_its_boundary_which_is_never_sent(boundary):
     prompt = Prompt(f"static\n{boundary}\ndynamic{boundary}", boundary=boundary)
     _, request = prepared(prompt)
-    assert [block["text"] for block in request["system"]] == [f"static\n\n{Wording().preamble}", "dynamic"]
+    assert [block["text"] for block in request["system"]] == ["static", "dynamic"]
     assert prompt.render() == "static\n\ndynamic"
 
 

@@ -76,7 +76,7 @@ def test_options_and_wording_survive_and_the_context_is_not_dumped():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda state: {**state, "warmprompt_state": 2}, "newer than this release"),
+        (lambda state: {**state, "warmprompt_state": 3}, "newer than this release"),
         (lambda state: json.loads(json.dumps(state).replace("item 1", "item 7")), "damaged: .*checksum"),
         (lambda state: {"warmprompt_state": 1, "checksum": 0}, "damaged: it has no 'data'"),
         (json.dumps, "json.loads"),

@@ -137,7 +137,12 @@ def test_many_tasks_compute_a_global_section_once():
 
 def test_one_prompt_serves_many_threads_without_mixing_them():
     runs, start = Counter(), threading.Barrier(8)
-    prompt = Prompt([Section("g", counting(runs, "g"), scope="global"), Section("todo", lambda agent: agent.todo)])
+    prompt = Prompt(
+        [
+            Section("g", counting(runs, "g"), scope="global"),
+            Section("todo", lambda agent: agent.todo, delivery="append"),
+        ]
+    )
 
     def converse(number):
         agent = Agent(prompt=prompt)

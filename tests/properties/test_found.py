@@ -78,13 +78,14 @@ def test_the_attempt_that_the_history_went_on_from_keeps_its_note():
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai-chat"])
-def test_a_note_in_the_first_turn_follows_the_value_that_it_replaces(api):
+def test_a_first_turn_that_is_sent_again_has_only_the_new_value(api):
     agent = Agent(PAGE, model="local", api=api, route="self-hosted")
     agent.page = "old page"
     agent.send()
     agent.page = "new page"
     words = said(agent.send(), "user")
-    assert words.index("old page") < words.index("new page") < words.index("Begin.")
+    assert "old page" not in words
+    assert words.index("new page") < words.index("Begin.")
 
 
 def test_a_part_keeps_its_key_order_when_its_marker_moves_on():

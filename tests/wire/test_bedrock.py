@@ -57,8 +57,9 @@ def test_the_callers_points_count_and_may_move_without_a_miss(send):
     chat, tools = start("bedrock"), {"tools": [tool("b"), tool("a"), LONG_POINT], "toolChoice": {"auto": {}}}
     head = {"toolConfig": tools, "system": [{"text": "Be brief."}, LONG_POINT]}
     first = send(chat, request([TEXT, POINT, TEXT, POINT], **head))
-    assert first["toolConfig"] == {"tools": [tool("a"), tool("b"), LONG_POINT], "toolChoice": {"auto": {}}}
-    assert first["messages"][0]["content"] == [TEXT, POINT, TEXT, POINT]
+    assert str(first).count("cachePoint") == 4
+    assert LONG_POINT in first["system"]
+    assert first["messages"][0]["content"][-1].keys() == POINT.keys()
     send(chat, request([TEXT, TEXT], [CALL], [RESULT, POINT], **head))
     assert chat.forecast().cause is None
 

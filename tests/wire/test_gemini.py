@@ -121,7 +121,7 @@ def test_a_rest_body_stays_one():
     body = {"model": MODEL, "contents": [USER], "system_instruction": {"parts": {"text": "Be brief."}}}
     prepared = prepare(start("gemini"), body | {"tools": {"functionDeclarations": [{"name": "a"}]}})
     assert prepared.keys() == {"model", "contents", "systemInstruction", "tools"}
-    assert prepared["tools"] == [{"functionDeclarations": [{"name": "a"}]}]
+    assert prepared["tools"] == {"functionDeclarations": [{"name": "a"}]}
     assert "Be brief." in str(prepared["systemInstruction"])
 
 
@@ -129,8 +129,7 @@ def test_an_instruction_that_comes_later_is_sent_once():
     chat, reply = Prompt([]).start(api="gemini"), {"role": "model", "parts": [{"text": "7"}]}
     chat.prepare({"model": MODEL, "contents": [USER]})
     later = {"model": MODEL, "contents": [USER, reply, USER], "config": {"system_instruction": "Be brief."}}
-    prepared = chat.prepare(later)
-    assert (prepared["config"], str(prepared["contents"]).count("Be brief.")) == ({}, 1)
+    assert chat.prepare(later) == later
 
 
 def test_beside_an_explicit_cache_the_head_is_the_first_turn(sdk):

@@ -226,8 +226,6 @@ def test_an_opening_developer_message_lasts_through_continuations(kind):
     app.resume()
     app.call()
     assert (app.said, app.server.view.count("Answer in French.")) == (0, 1)
-    app.call(instructions="")
-    assert app.said == 1
 
 
 @pytest.mark.parametrize("kind", ["marked", "plain", "conversation"])

@@ -63,13 +63,14 @@ def test_the_assistants_text_is_never_marked():
     assert [count_key(item, MARK) for item in prepared["input"][1:]] == [1, 0]
 
 
-def test_older_models_get_instructions_and_no_markers():
-    developer = {"role": "developer", "content": "Be brief."}
-    prepared = prepare(start("openai-responses"), request(developer, USER, model="gpt-5.2", instructions=omit))
+def test_older_models_get_the_head_where_the_caller_has_its_own_and_no_markers():
+    prepared = prepare(start("openai-responses"), request(USER, model="gpt-5.2", instructions=omit))
     assert prepared.keys() == {"model", "input", "store", "instructions"}
     assert prepared["input"] == [USER]
     assert prepared["instructions"].startswith(IDENTITY.strip())
-    assert "Be brief." in prepared["instructions"]
+    developer = {"role": "developer", "content": "Be brief."}
+    head, *rest = prepare(start("openai-responses"), request(developer, USER, model="gpt-5.2"))["input"]
+    assert (head["role"], head["content"][0]["text"][:30], rest) == ("developer", IDENTITY[:30], [USER])
 
 
 def test_the_sdks_output_items_are_the_same_history_as_dicts():

@@ -13,7 +13,8 @@ IDENTITY = "You keep the books of a small firm. " * 700
 
 def start(api, *, strict=False, **options):
     """A conversation, whose `context.todo` is the changing section."""
-    sections = [Section("identity", IDENTITY, scope="global"), Section("todo", lambda app: app.todo, scope="turn")]
+    todo = Section("todo", lambda app: app.todo, scope="turn", delivery="append")
+    sections = [Section("identity", IDENTITY, scope="global"), todo]
     return Prompt(sections, strict=strict).start(api=api, context=SimpleNamespace(todo="first"), **options)
 
 

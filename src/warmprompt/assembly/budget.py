@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from ..cache.blocks import TokenCounter
 from ..events import Event
@@ -21,36 +22,38 @@ _MOST_NAMES = 10
 _MOST_TOKENS_A_CHARACTER = 4
 
 
+class Fitted(NamedTuple):
+    """The passages within a budget."""
+
+    passages: list[Passage]
+    allowances: dict[str, int]  #: The tokens allowed to each one that was cut; 0 if it was dropped.
+    events: list[Event]
+
+
 @dataclass(frozen=True)
 class Budget:
+    """A number of tokens for the sections' current values."""
+
     limit: int
     sections: Mapping[str, Section]
     counter: TokenCounter
     wording: Wording
 
-    def fit(
-        self, passages: Sequence[Passage], before: Mapping[str, int]
-    ) -> tuple[list[Passage], dict[str, int], list[Event]]:
-        """The passages that fit, the tokens allowed to each one that was cut (0 if dropped), and what to report."""
+    def fit(self, passages: Sequence[Passage], before: Mapping[str, int]) -> Fitted:
+        """Cut or drop the least important passages. Those that were cut `before` stay so while that is near enough."""
         if not before and sum(len(passage.text) for passage in passages) * _MOST_TOKENS_A_CHARACTER <= self.limit:
-            return list(passages), {}, []
-        sizes = {passage.name: _tokens(self.counter, passage.text) for passage in passages}
+            return Fitted(list(passages), {}, [])
+        sizes = {passage.name: self.counter.remembered(passage.text) for passage in passages}
         cuttable = self._least_important_first(passages)
-        allowed = {passage.name: before[passage.name] for passage in cuttable if passage.name in before}
+        allowed = {each.name: before[each.name] for each in cuttable if each.name in before}
         allowed = {name: tokens for name, tokens in allowed.items() if tokens < sizes[name]}
         if not 0 <= self._spare(passages, sizes, allowed) <= 2 * _HEADROOM * self.limit:
             allowed = self._allowances(passages, sizes, cuttable, sticky=allowed)
-        events = [
-            self._event(passage, sizes[passage.name], allowed[passage.name])
-            for passage in passages
-            if passage.name in allowed
-        ]
+        events = [self._event(each, sizes[each.name], allowed[each.name]) for each in passages if each.name in allowed]
         if self.sections and (spare := self._spare(passages, sizes, allowed)) < 0:
             events.append(Event("budget", f"Required text is {-spare} tokens over the budget of {self.limit}."))
-        kept = [
-            self._cut(passage, allowed[passage.name]) if passage.name in allowed else passage for passage in passages
-        ]
-        return [passage for passage in kept if passage.text] + self._notice(passages, allowed), allowed, events
+        kept = [self._cut(each, allowed[each.name]) if each.name in allowed else each for each in passages]
+        return Fitted([passage for passage in kept if passage.text] + self._notice(passages, allowed), allowed, events)
 
     def _allowances(
         self,
@@ -61,13 +64,17 @@ class Budget:
     ) -> dict[str, int]:
         headroom = round(self.limit * _HEADROOM)
         allowed: dict[str, int] = {}
+        used = sum(sizes.values())
         for passage in cuttable:
-            spare = self._spare(passages, sizes, allowed)
+            size = sizes[passage.name]
+            # The notice takes a pass over all passages, so it is counted only where it can decide something.
+            spare = self._spare(passages, sizes, allowed) if used - size < self.limit else self.limit - used
             # What was cut comes back only with room to spare, or it would come and go with every small change.
             if spare >= (headroom if passage.name in sticky else 0):
                 break
-            room = sizes[passage.name] + spare - headroom
+            room = size + spare - headroom
             allowed[passage.name] = room if room >= _LEAST_WORTH_KEEPING and self._cut(passage, room).text else 0
+            used -= size - allowed[passage.name]
         return allowed
 
     def _least_important_first(self, passages: Sequence[Passage]) -> list[Passage]:
@@ -93,8 +100,12 @@ class Budget:
             if allowed.get(passage.name) == 0
         ]
         names = list(dict.fromkeys(dropped))
-        shown = ", ".join(names[:_MOST_NAMES]) + (f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES))
-        return [Passage(OMITTED, self.wording.omitted.format(names=shown), 3, True, True, True)] if names else []
+        if not names:
+            return []
+        shown = ", ".join(names[:_MOST_NAMES])
+        if len(names) > _MOST_NAMES:
+            shown += f" and {len(names) - _MOST_NAMES} more"
+        return [Passage(OMITTED, self.wording.omitted.format(names=shown), zone=3, tagged=True, labelled=True)]
 
     def _cut(self, passage: Passage, tokens: int) -> Passage:
         return passage._replace(text=_beginning(self.counter, passage.text, tokens, self.wording.cut) if tokens else "")
@@ -102,11 +113,6 @@ class Budget:
     def _event(self, passage: Passage, size: int, allowed: int) -> Event:
         what = f"cut from {size} to {allowed} tokens" if allowed else f"dropped ({size} tokens)"
         return Event("budget", f"Section {passage.name!r} was {what} to fit the budget of {self.limit}.", passage.name)
-
-
-@lru_cache(maxsize=1024)
-def _tokens(counter: TokenCounter, text: str) -> int:
-    return counter.text(text)
 
 
 @lru_cache(maxsize=32)

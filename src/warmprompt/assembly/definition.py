@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..errors import PromptError
-from ..section import CALLERS_SYSTEM, DEFAULT_PRIORITY, Precedence, Section
+from ..section import CALLERS_SYSTEM, Precedence, Section
 from .order import Placed, arrange
 from .passages import Passage
 
@@ -51,14 +51,14 @@ class PromptDefinition:
         by_name = self.by_name | {each.name: each for each in checked_sections(sections)}
         return self.with_only(list(by_name.values()))
 
-    def passages(self, values: Mapping[str, CachedValue], callers: Sequence[Passage] = ()) -> list[Passage]:
-        """Every text that is present now, in order. The caller's own system prompt has the default priority."""
-        waiting, passages = list(callers), []
-        for placed in self.placed:
-            while waiting and (waiting[0].zone, DEFAULT_PRIORITY) < (placed.zone, placed.section.priority):
-                passages.append(waiting.pop(0))
-            passages += self._passages_of(placed, values[placed.section.name])
-        return passages + waiting
+    @cached_property
+    def can_change(self) -> bool:
+        """Whether a section can change, or is marked as data. Only then does a head explain our tags."""
+        return any(callable(each.content) or not each.trusted or each.delivery == "latest" for each in self.sections)
+
+    def passages(self, values: Mapping[str, CachedValue]) -> list[Passage]:
+        """Return every text that is present now, in order."""
+        return [each for placed in self.placed for each in self._passages_of(placed, values[placed.section.name])]
 
     def _passages_of(self, placed: Placed, value: CachedValue) -> Iterator[Passage]:
         section, content = placed.section, value.content

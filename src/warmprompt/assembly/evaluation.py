@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
 import warnings
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
@@ -80,12 +81,11 @@ class Evaluation:
     async def values(self, before: Mapping[str, CachedValue], *, refresh: bool) -> dict[str, CachedValue]:
         """Every section's value. With `refresh`, snapshots in `before` serve only if their functions fail."""
         sections = self._definition.sections
-        if self._can_wait:
-            import asyncio
-
-            values = await asyncio.gather(*(self._value(each, before.get(each.name), refresh) for each in sections))
+        steps = (self._value(each, before.get(each.name), refresh) for each in sections)
+        if self._can_wait and (asyncio := _running_asyncio()) and any(callable(each.content) for each in sections):
+            values = await asyncio.gather(*steps)
         else:
-            values = [await self._value(each, before.get(each.name), refresh) for each in sections]
+            values = [await step for step in steps]
         return {section.name: value for section, value in zip(sections, values, strict=True)}
 
     async def _value(self, section: Section, before: CachedValue | None, refresh: bool) -> CachedValue:
@@ -143,20 +143,24 @@ class Evaluation:
             if not inspect.isawaitable(started):
                 known = shared.known[section] = CachedValue(_checked(started), stamp)
                 return known
-            if self._can_wait:
-                import asyncio
-
+            if self._can_wait and (asyncio := _running_asyncio()):
                 shared.running[section] = stamp, (task := asyncio.ensure_future(started))
-                started = asyncio.shield(task)
+                started = self._sharing(section, asyncio.shield(task))
         known = shared.known[section] = CachedValue(_checked(await self._awaited(section, started)), stamp)
         return known
 
-    def _running(self, section: Section, stamp: int | None) -> Any:
-        if not self._can_wait or section not in self._definition.shared.running:
-            return None
-        import asyncio
+    async def _sharing(self, section: Section, result: Awaitable[object]) -> object:
+        """A task that someone has given up on may hang, so no later request joins it."""
+        try:
+            return await result
+        finally:
+            self._definition.shared.running.pop(section, None)
 
-        begun_at, task = self._definition.shared.running[section]
+    def _running(self, section: Section, stamp: int | None) -> Any:
+        running = self._definition.shared.running.get(section)
+        if not (running and self._can_wait and (asyncio := _running_asyncio())):
+            return None
+        begun_at, task = running
         return task if begun_at == stamp and not task.done() and task.get_loop() is asyncio.get_running_loop() else None
 
     async def _check_for_drift(self, section: Section, before: CachedValue) -> None:
@@ -187,9 +191,19 @@ class Evaluation:
         )
 
     def warn_of_drift(self) -> None:
+        """Raise a warning, at the caller's line, for each snapshot that has drifted."""
         for event in self.events:
             if event.kind == "drift":
                 warnings.warn(event.message, stacklevel=7)
+
+
+def _running_asyncio() -> Any:
+    """The asyncio module if its loop runs this code. Under trio it does not, and sections are awaited in turn."""
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return asyncio if asyncio and asyncio.get_running_loop() else None
+    except RuntimeError:
+        return None
 
 
 def _checked(content: Any) -> Content:

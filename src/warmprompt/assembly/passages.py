@@ -18,7 +18,6 @@ class Passage(NamedTuple):
     tagged: bool = False  #: The head shows it in an envelope with its name.
     labelled: bool = False  #: The model can tell it by its name, from that envelope or from a heading.
     delivery: Delivery = "auto"
-    gap: str = "\n\n"  #: What separates it from the text before.
 
     @property
     def section(self) -> str:
@@ -27,5 +26,5 @@ class Passage(NamedTuple):
     def shown(self, wording: Wording) -> str:
         """Return the text as it stands in a head."""
         if not self.tagged:
-            return self.text
+            return wording.escaped(self.text)
         return wording.envelope(wording.section, self.name, self.text, trusted=self.trusted)

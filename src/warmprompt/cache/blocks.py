@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, compress, count, islice
 from operator import attrgetter
 from typing import Literal
@@ -22,7 +23,7 @@ Kind = Literal[
 class Block:
     """One unit of a prompt. `text` is its content without markers, so equal prompts have equal digests."""
 
-    __slots__ = ("digest", "kind", "markable", "media", "part", "ref", "role", "text", "ttl")
+    __slots__ = ("counted", "digest", "kind", "markable", "media", "part", "ref", "role", "text", "ttl")
 
     def __init__(
         self,
@@ -42,6 +43,9 @@ class Block:
         self.ref = ref  #: A tool's name, a call's id or a thinking block's signature.
         self.media = media  #: How many images or documents it holds.
         self.digest = digest(f"{role} {kind} {ref} {text}")
+        self.counted: tuple[TokenCounter, int] | None = (
+            None  #: A changed head gives it a new prefix, but no new length.
+        )
 
     def __repr__(self) -> str:
         return f"Block({self.role}, {self.kind}, {self.text[:40]!r}, ttl={self.ttl})"
@@ -57,11 +61,18 @@ class TokenCounter:
     def text(self, text: str) -> int:
         return self.tokenizer(text) if self.tokenizer else estimate(text, self.family)
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (counters are few, and live as long as the process)
+    def remembered(self, text: str) -> int:
+        """As `text`, for a long text that is counted again and again."""
+        return self.text(text)
+
     def block(self, block: Block, before: Block | None) -> int:
         extra = framing(self.family)
         if block.role == "settings":
             return extra.request if block.kind == "model" else 0
-        tokens = self.text(block.text) + block.media * extra.media
+        if block.counted is None or not (block.counted[0] is self or block.counted[0] == self):
+            block.counted = self, self.text(block.text)
+        tokens = block.counted[1] + block.media * extra.media
         if block.kind == "tool":
             return max(1, tokens + extra.tool + (0 if before and before.kind == "tool" else extra.tools))
         if block.part == 0:
@@ -69,6 +80,12 @@ class TokenCounter:
         if block.kind in ("call", "result"):
             tokens += extra.call
         return max(1, tokens)
+
+
+@lru_cache(maxsize=64)
+def counter_for(family: str, tokenizer: Callable[[str], int] | None) -> TokenCounter:
+    """Return the same counter for the same arguments, which makes comparing two cheap."""
+    return TokenCounter(family, tokenizer)
 
 
 class Chain:

@@ -1,103 +1,96 @@
-"""Where the breakpoints go, and with which lifetimes."""
+"""From the places where a marker could pay, to the markers that a provider allows."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from ..profiles import Profile
+from ..profiles import Lifetime, Profile
 from .blocks import Chain
 
 #: Counts are estimates, and a marker under the minimum is only ignored, so near misses are marked too.
 _ESTIMATE_MARGIN = 0.8
 
 
-@dataclass(frozen=True)
-class Landmarks:
-    """The positions in a request at which a breakpoint could pay."""
+class Candidate(NamedTuple):
+    """A place for a marker."""
 
-    last_tool: int | None
-    zone_ends: Mapping[int, int]
-    previous: tuple[int, ...]  #: Where earlier requests ended, the longest prefix first.
-    tail: int | None  #: The last block that the next request will repeat.
-
-
-def plan(
-    chain: Chain, landmarks: Landmarks, callers: Mapping[int, str], head_ttl: str, tail_ttl: str, profile: Profile
-) -> dict[int, str]:
-    """Lifetimes by position: the caller's markers, made legal, and ours in the slots that remain."""
-    # An exact cache allows any number of old markers and writes at the last few.
-    limited = profile.cache == "breakpoints"
-    theirs = _legal(chain, callers, profile) if limited else dict(callers)
-    marks = dict(theirs)
-    for position, ttl in _wishes(chain, landmarks, theirs, head_ttl, tail_ttl, profile):
-        if len(marks) - (0 if limited else len(theirs)) < profile.max_markers:
-            marks.setdefault(position, ttl)
-    return _in_legal_order(marks, theirs, profile) if limited else dict(sorted(marks.items()))
+    position: int
+    lifetime: Lifetime
+    after: str  #: What it follows, for the layout.
+    reason: str
+    pays: bool = False  #: Writing up to here is expected to save more than it costs.
+    #: An entry is stored here. It needs a marker only if no later one finds it by looking back.
+    is_stored: bool = False
 
 
-def marker_place(chain: Chain, position: int | None, profile: Profile) -> int | None:
-    """The last block up to `position` on which this model takes a marker."""
-    at = None if position is None else chain.markable_up_to(position)
-    while at is not None and not profile.marks_tool_use and chain.blocks[at].kind in ("call", "result"):
+def choose_markers(chain: Chain, candidates: Iterable[Candidate], profile: Profile) -> dict[int, Candidate]:
+    """Give the model's slots to the candidates, which come with the most valuable first.
+
+    Nothing is written beyond the last candidate that pays. A marker before that one is free.
+    """
+    placed = []
+    for candidate in candidates:
+        at = marker_place(chain, candidate.position, profile)
+        if at is not None and (candidate.after == "tail" or chain.reaches(at, profile.minimum * _ESTIMATE_MARGIN)):
+            placed.append(candidate if at == candidate.position else candidate._replace(position=at))
+    wanted = [candidate for candidate in placed if candidate.pays or candidate.is_stored]
+    if not wanted:
+        return {}
+    last = max(wanted, key=lambda candidate: (candidate.position, candidate.pays))
+    chosen = {last.position: last}
+    for candidate in placed:
+        at = candidate.position
+        if at > last.position or len(chosen) >= profile.max_markers or _is_idle(candidate, chosen, chain, profile):
+            continue
+        chosen.setdefault(at, candidate)
+    return _longer_lifetimes_first(chosen) if profile.cache == "breakpoints" else dict(sorted(chosen.items()))
+
+
+def marker_place(chain: Chain, position: int, profile: Profile) -> int | None:
+    """Return the last block up to `position` on which this model takes a marker."""
+    at = chain.markable_up_to(position)
+    while at is not None and not _takes_marker(chain.blocks[at].kind, profile):
         at = chain.markable_up_to(at - 1)
     return at
 
 
-def on_thread(marks: Mapping[int, str], messages_start: int, profile: Profile, *, continues: bool) -> dict[int, str]:
+def on_thread(
+    marks: Mapping[int, Candidate], messages_start: int, profile: Profile, *, continues: bool
+) -> dict[int, Candidate]:
     """A thread counts the head's markers again on each continuation, so the head leaves one slot, for the last."""
     in_head = [at for at in marks if at < messages_start]
     in_messages = [at for at in marks if at >= messages_start]
     kept = in_messages[-1:] if continues else [*in_head[::-1][: profile.max_markers - 1], *in_messages]
-    return {at: ttl for at, ttl in marks.items() if at in kept}
+    return {at: candidate for at, candidate in marks.items() if at in kept}
 
 
-def _wishes(
-    chain: Chain, landmarks: Landmarks, theirs: Mapping[int, str], head_ttl: str, tail_ttl: str, profile: Profile
-) -> Iterator[tuple[int, str]]:
-    """Our breakpoints, the most valuable first."""
-
-    def worthwhile(position: int | None) -> Iterator[int]:
-        at = marker_place(chain, position, profile)
-        if at is not None and chain.reaches(at, profile.minimum * _ESTIMATE_MARGIN):
-            yield at
-
-    tail = marker_place(chain, landmarks.tail, profile)
-    if tail is not None:
-        yield tail, tail_ttl
-        # Blocks are counted one by one, the stricter of the ways in which platforms count.
-        probing = [tail, *theirs]
-        for previous in (at for end in landmarks.previous for at in worthwhile(end)):
-            if previous < tail and not any(0 <= at - previous < profile.lookback for at in probing):
-                probing.append(previous)
-                yield previous, tail_ttl
-    for zone in (2, 1):
-        yield from ((at, head_ttl) for at in worthwhile(landmarks.zone_ends.get(zone)))
-    # A large third zone is worth keeping through a compaction or a side call.
-    # A small one is marked only to pre-warm it, and only if the real request can find it by looking back.
-    for at in worthwhile(landmarks.zone_ends.get(3)):
-        if (tail is None and profile.lookback > 1) or chain.size(at) >= profile.minimum:
-            yield at, tail_ttl
-    if profile.marks_tools:
-        yield from ((at, head_ttl) for at in worthwhile(landmarks.last_tool))
+def _takes_marker(kind: str, profile: Profile) -> bool:
+    if kind == "tool":
+        return profile.marks_tools
+    return profile.marks_tool_use or kind not in ("call", "result")
 
 
-def _legal(chain: Chain, callers: Mapping[int, str], profile: Profile) -> dict[int, str]:
-    """Markers step back to a block that takes one. Of too many, the first and the last ones stay."""
-    moved = {
-        at: callers[position] for position in sorted(callers) if (at := chain.markable_up_to(position)) is not None
-    }
-    surplus = list(moved)[1 : 1 + max(0, len(moved) - profile.max_markers)]
-    return {at: ttl for at, ttl in moved.items() if at not in surplus}
+def _is_idle(candidate: Candidate, chosen: Mapping[int, Candidate], chain: Chain, profile: Profile) -> bool:
+    """Whether the markers that are chosen already leave nothing for this one to do."""
+    at = candidate.position
+    # Blocks are counted one by one, the stricter of the ways in which platforms count.
+    if candidate.is_stored and any(0 <= other - at < profile.lookback for other in chosen):
+        return True
+    return profile.one_marker_a_message and any(_message_of(chain, other) == _message_of(chain, at) for other in chosen)
 
 
-def _in_legal_order(marks: Mapping[int, str], theirs: Mapping[int, str], profile: Profile) -> dict[int, str]:
-    """Longer lifetimes must come first. Ours give way to the caller's; among theirs, earlier ones are raised."""
+def _message_of(chain: Chain, position: int) -> int:
+    block = chain.blocks[position]
+    return -1 if block.role == "system" else position - block.part
 
-    def seconds(ttl: str) -> float:
-        return profile.lifetime(ttl).seconds
 
-    ordered = dict(sorted(marks.items()))
-    for at in ordered.keys() - theirs.keys():
-        ordered[at] = min([ordered[at], *(ttl for position, ttl in theirs.items() if position < at)], key=seconds)
-    return {at: max((ordered[later] for later in ordered if later >= at), key=seconds) for at in ordered}
+def _longer_lifetimes_first(chosen: Mapping[int, Candidate]) -> dict[int, Candidate]:
+    ordered: dict[int, Candidate] = {}
+    longest = None
+    for at in sorted(chosen, reverse=True):
+        candidate = chosen[at]
+        if longest and longest.seconds > candidate.lifetime.seconds:
+            candidate = candidate._replace(lifetime=longest)
+        ordered[at], longest = candidate, candidate.lifetime
+    return dict(sorted(ordered.items()))

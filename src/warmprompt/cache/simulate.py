@@ -12,6 +12,7 @@ from .blocks import Chain
 from .causes import Cause
 
 _PLAUSIBLE_SCALE = (0.25, 4.0)
+_LAST_BLOCKS = 5
 
 
 class Entry(NamedTuple):
@@ -117,6 +118,13 @@ class Cache:
             return None
         entry = self.entries[chain.keys[longest]]
         return "expired" if now > entry.expires else "concurrent" if now < entry.ready else "beyond_lookback"
+
+
+def stored_without_markers(head_ends: Iterable[int], chain: Chain, profile: Profile) -> dict[int, str]:
+    """Return where an automatic cache leaves entries. One of prefixes has them everywhere; these may matter."""
+    last = len(chain.blocks) - 1
+    places = [*head_ends, *range(max(0, last - _LAST_BLOCKS), last + 1)] if profile.cache == "prefix" else [last]
+    return dict.fromkeys(places, profile.lifetimes[0].name)
 
 
 def predicted_usage(chain: Chain, outcome: Outcome, profile: Profile, scale: float = 1.0) -> Usage:

@@ -8,26 +8,31 @@ await call.finish(response)  # or call.feed(chunk) for each chunk, and then call
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..conversation.live import LiveState
+from ..conversation.plain_request import plain_request, thinking_in
 from ..conversation.setup import Setup
-from ..conversation.stages.parse import AlreadyPreparedError
 from ..errors import RequestError
-from ..events import logger
-from ..plain import Json
-from ..wire import base, wire_for
+from ..events import logger, muted
+from ..plain import Json, short_digest
+from ..wire import base
 from ..wire.betas import BETA_HEADER, with_betas
 from ..wire.bodies import body_of
 from ..wire.endpoints import Endpoint
 from ..wire.history_modes import InConversation
 from ..wire.streams import StreamedResponse
-from .fallback import plain_request
+from .affinity import hint_for, hint_value
 from .keepalive import SendPing, keep_warm
+from .refusals import CONTENT_STATUSES, fault_in
+from .report import Mode
+from .session import Session, shadow_of
 from .sessions import Sessions
 from .turn import Turn
+
+_PLAIN_FOR = 3600  # seconds, after a model has refused a field of ours
 
 
 @dataclass(eq=False)
@@ -37,6 +42,8 @@ class Call:
     prepared: Json  #: As an SDK's keyword arguments: the body, with `extra_headers` and `extra_body`.
     turn: Turn | None = None  #: None if the response is of no interest.
     is_unchanged: bool = False  #: The body is the caller's own, so an adapter sends the original bytes.
+    hint: dict[str, str] = field(default_factory=dict)  #: A header that leads to the same cache.
+    origin: _Origin | None = None  #: None if it is not to be tried again.
     send_ping: SendPing | None = None  #: Set by an adapter that can send keep-alives.
     _stream: StreamedResponse = field(default_factory=StreamedResponse)
     _whole: bytearray = field(default_factory=bytearray)
@@ -49,7 +56,9 @@ class Call:
     def headers(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """Return the headers to set beside the caller's `own`. Betas that the layout needs join the caller's."""
         betas = base.field(self.prepared, "extra_headers", BETA_HEADER)
-        return with_betas(own, betas.split(",")) if betas else {}
+        present = {name.lower() for name in own} if self.hint else ()
+        hint = {name: value for name, value in self.hint.items() if name not in present}
+        return hint | with_betas(own, betas.split(",")) if betas else hint
 
     @property
     def is_whole(self) -> bool:
@@ -78,14 +87,43 @@ class Call:
             response = self._fed() if response is None else response
             if response is not None and base.field(response, "status") != "failed":
                 await turn.record(response)
-                if turn.sessions.ping_budget and self.send_ping:
+                if turn.setup.options.keepalive and self.send_ping and not turn.pending.sent_instead:
                     keep_warm(turn, self.send_ping)
         except Exception:
             logger.exception("A reply in conversation %r was not recorded.", turn.session.name)
 
     async def refused(self, status: int, error: bytes) -> Call | None:
         """Say that the provider answered with an error, and return a call to send in its place, if one could help."""
-        return None
+        if status not in CONTENT_STATUSES or self.origin is None:
+            return None
+        try:
+            if self.turn:
+                await self.turn.record_refusal()
+            second = await self.origin.again() if self._is_mended(self.origin, error) else None
+        except Exception:  # the caller gets the provider's own error
+            logger.exception("A refused call could not be tried again.")
+            return None
+        return second and replace(second, origin=None)
+
+    def _is_mended(self, origin: _Origin, error: bytes) -> bool:
+        """Learn from an error that may be of our making, and say whether another try would send something else."""
+        fault, habits = fault_in(error, origin.body), origin.setup.habits
+        prepared = self.turn.pending.prepared if self.turn and not self.turn.pending.sent_instead else None
+        if fault == "thinking" and (signatures := thinking_in(self.body, origin.setup)):
+            logger.warning("A call was refused for its thinking, and is sent again without that.")
+            with habits.lock:
+                habits.refused_thinking.put_all(dict.fromkeys(signatures, True))
+            if prepared:  # the prompt is not to blame
+                prepared.branch.sent[-1].receipt.refused = False
+            return True
+        if fault == "field" and prepared:
+            logger.warning("The provider refused a caching field, so calls to this model go as written for an hour.")
+            with habits.lock:
+                habits.plain_until.put(short_digest(prepared.request.parts.model), prepared.request.now + _PLAIN_FOR)
+            return True
+        if prepared is None or not prepared.request.is_inline:
+            return False
+        return fault == "length" and any(each.lasting for each in prepared.branch.sent)
 
     def _fed(self) -> Any:
         if not self._whole:
@@ -96,63 +134,138 @@ class Call:
             return None
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Origin:
+    """What a call is made of."""
+
+    sessions: Sessions
+    name: str | None
+    endpoint: Endpoint
+    body: Json
+    host: str
+    setup: Setup
+
+    def again(self) -> Awaitable[Call]:
+        return begin(self.sessions, self.name, self.endpoint, self.body, host=self.host)
+
+
 async def begin(sessions: Sessions, name: str | None, endpoint: Endpoint, body: Json, *, host: str = "") -> Call:
     """Lay a request out in the named conversation, or with no name by itself. Only a turn is remembered."""
-    if sessions.current_mode() != "on" or name is None:
-        return Call(body, is_unchanged=True)
-    api, is_turn = endpoint.api, endpoint.purpose == "turn"
-    session, setup = sessions.session(name), sessions.setup_for(api, name)
-    reachable, now = await sessions.pull(session), sessions.clock()
-    if is_turn:
+    setup = sessions.setup_for(endpoint.api, name)
+    origin = _Origin(sessions=sessions, name=name, endpoint=endpoint, body=body, host=host, setup=setup)
+    mode = _mode(origin)
+    session = Session("") if name is None else sessions.session(name)
+    reachable = name is None or await sessions.pull(session)
+    if endpoint.purpose == "turn":
         session.cancel_pings()
+    if reachable and mode != "off":
+        reachable = await sessions.pull_habits()
+    if mode == "on":
+        return await _laid_out(origin, session, reachable=reachable)
+    call = await _as_written(origin, session)
+    if mode == "shadow" and endpoint.purpose == "turn":
+        try:
+            with muted():
+                call.turn = await _turn(
+                    origin, session, shadow_of(endpoint.api), reachable=reachable, sent_instead=call.body
+                )
+        except Exception as error:
+            logger.info("A call could not be laid out, and is missing from the shadow's figures: %r", error)
+    return call
+
+
+def _mode(origin: _Origin) -> Mode:
+    mode, plain_until = origin.sessions.current_mode(), origin.setup.habits.plain_until
+    if mode == "on" and plain_until:
+        model = origin.body.get("model") or origin.body.get("modelId")
+        if origin.sessions.clock() < (plain_until.get(short_digest(str(model))) or 0):
+            return "off"
+    return mode
+
+
+async def _laid_out(origin: _Origin, session: Session, *, reachable: bool) -> Call:
+    sessions, api, body = origin.sessions, origin.endpoint.api, origin.body
     if not reachable and body.get("conversation"):  # the server holds notes of which our copy may know nothing
         session.restart(api)
-    live = session.on(api)
-    is_new = not live.state.branches
     try:
-        prepared = await live.lay_out(body, setup, now=now, can_wait=sessions.is_async)
-    except AlreadyPreparedError:
-        return Call(body, is_unchanged=True)
+        if origin.endpoint.purpose == "turn":
+            turn = await _turn(origin, session, api, reachable=reachable)
+            return _with_hint(Call(turn.pending.prepared.body, turn, origin=origin), origin, turn.live)
+        prepared = await session.on(api).lay_out(body, origin.setup, now=sessions.clock(), can_wait=sessions.is_async)
     except Exception as error:
-        if setup.definition.strict:
+        if origin.setup.definition.strict:
             raise
-        call = await _plain_call(body, setup, live, name, can_wait=sessions.is_async)
+        call = await _as_written(origin, session)
+        logger.exception("A call of conversation %r could not be laid out, and goes with a plain head.", origin.name)
         # The state may be the cause, and it does not know the prefix that the reply is made under.
-        if is_turn and not isinstance(error, RequestError):
+        if origin.endpoint.purpose == "turn" and origin.name is not None and not isinstance(error, RequestError):
             session.restart(api)
             session.calls += 1
             await sessions.push(session)
         return call
-    if not is_turn:  # these endpoints do not take the option
-        return Call(
-            prepared.body if "prompt_cache_options" in body else base.without(prepared.body, "prompt_cache_options")
-        )
-    pending = live.commit(prepared)
-    if is_new and _is_under_way(api, body):
-        logger.warning("Conversation %r has a history but no state, so this call may miss the cache.", name)
-    prepared.branch.sent[-1].receipt.unanswered = True
-    session.calls += 1
-    turn = Turn(
-        sessions=sessions,
-        session=session,
-        setup=setup,
-        live=live,
-        pending=pending,
-        number=session.calls,
-        reachable=reachable,
+    # The endpoints that count or compact do not take this option.
+    return Call(
+        prepared.body if "prompt_cache_options" in body else base.without(prepared.body, "prompt_cache_options"),
+        origin=origin,
     )
-    if reachable:
+
+
+async def _turn(
+    origin: _Origin, session: Session, key: str, *, reachable: bool, sent_instead: Json | None = None
+) -> Turn:
+    """Lay the request out, and remember it as sent."""
+    sessions, name, setup = origin.sessions, origin.name, origin.setup
+    live = session.on(key)
+    if name is None:
+        sessions.lend_work(live, origin.endpoint.api, origin.body)
+    is_new = not live.state.branches
+    prepared = await live.lay_out(origin.body, setup, now=sessions.clock(), can_wait=sessions.is_async)
+    prepared.branch.sent[-1].receipt.unanswered = True
+    with session.lock:
+        pending = live.commit(prepared, setup)
+        pending.sent_instead = sent_instead
+        session.calls += 1
+        if live.state.affinity is None and name is not None:
+            live.state.affinity = hint_value(f"{sessions.namespace} {name}")
+        turn = Turn(
+            sessions=sessions,
+            name=name,
+            session=session,
+            setup=setup,
+            live=live,
+            pending=pending,
+            number=session.calls,
+            reachable=reachable,
+        )
+    request = prepared.request
+    is_under_way = request.turn_start or not (request.is_inline or isinstance(request.mode, InConversation))
+    if is_new and is_under_way and name is not None and not (sent_instead or prepared.update.head.is_as_written):
+        logger.warning("Conversation %r has a history but no state, so this call may miss the cache.", name)
+    if name is None:
+        sessions.keep_work(live, origin.endpoint.api)
+    elif reachable:
         await sessions.push(session)
-    return Call(prepared.body, turn)
+    return turn
 
 
-async def _plain_call(body: Json, setup: Setup, live: LiveState, name: str, *, can_wait: bool) -> Call:
-    plain = await plain_request(body, setup, live.state.touched, can_wait=can_wait)
-    logger.exception("A call of conversation %r could not be laid out, and goes with a plain head.", name)
-    return Call(plain)
+async def _as_written(origin: _Origin, session: Session) -> Call:
+    with session.lock:  # in off mode, no state is begun
+        live = session.by_api.get(origin.endpoint.api) or LiveState()
+        live.touch(path for other in session.by_api.values() for path in other.state.touched)
+    plain = await plain_request(origin.body, origin.setup, live, can_wait=origin.sessions.is_async)
+    return Call(plain, is_unchanged=plain is origin.body, origin=origin)
 
 
-def _is_under_way(api: str, body: Json) -> bool:
-    parts = wire_for(api).parse(body)
-    continues = bool(parts.continues) and not isinstance(parts.history, InConversation)
-    return continues or any(base.field(message, "role") == "assistant" for message in parts.messages)
+def _with_hint(call: Call, origin: _Origin, live: LiveState) -> Call:
+    """With no id, calls that share a prompt go to one cache."""
+    assert call.turn
+    prepared = call.turn.pending.prepared
+    hint = hint_for(origin.host, prepared.request.parts.model, origin.body, origin.setup.options)
+    if hint is None or live.state.affinity == "":
+        return call
+    value = live.state.affinity or hint_value(f"{origin.sessions.namespace} {prepared.observed.habit.link_key}")
+    if hint.header:
+        call.hint = {hint.header: value}
+    else:
+        call.prepared["prompt_cache_key"] = value
+    return call

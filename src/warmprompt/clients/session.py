@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, cast
 
 from ..conversation.live import LiveState
 from ..conversation.setup import Options
-from ..conversation.state.dump_v1 import dump, load
+from ..conversation.state.dump import dump, load
 from ..conversation.state.state import State
 from ..events import logger
 from ..profiles import Api
@@ -33,21 +33,22 @@ class Session:
         self.cancel_pings: Callable[[], object] = lambda: None
         self.adapter_cache: Any = None  #: Work that an adapter keeps from call to call.
         self._stored_signals: Signals = {}
+        self._is_writing = self._is_unsaved = False
 
     def on(self, api: str) -> LiveState:
-        """Return the state on an API. A new one starts with the paths that were touched on the others."""
+        """Return the state on an API, or its shadow's. It gains the paths that were touched on the others."""
         with self.lock:
-            live = self.by_api.pop(api, None)
-            if live is None:
-                live = LiveState()
-                live.touch(path for other in self.by_api.values() for path in other.state.touched)
+            live = self.by_api.pop(api, None) or LiveState()
+            for other in self.by_api.values():
+                live.touch(other.state.touched)
             self.by_api[api] = live
             return live
 
     def restart(self, api: str) -> None:
-        """Forget all that was sent on an API."""
+        """Forget the heads and notes that were sent on an API."""
         with self.lock:
-            self.by_api[api] = LiveState(State(touched=self.on(api).state.touched))
+            old = self.on(api).state
+            self.by_api[api] = LiveState(State(touched=old.touched, bindings=old.bindings, affinity=old.affinity))
 
     def clear(self) -> None:
         """Forget everything."""
@@ -62,7 +63,7 @@ class Session:
             dumps = {}
             for api, live in self.by_api.items():
                 with live.lock:
-                    dumps[api] = dump(replace(options, api=cast(Api, api)), live.state)
+                    dumps[api] = dump(replace(options, api=api_of(api)), live.state)
             return encode(Entry(name=self.name, calls=self.calls, spent=self.spent, dumps=dumps))
 
     async def pull(self, store: StoreAccess) -> bool:
@@ -75,22 +76,42 @@ class Session:
             return False
         with self.lock:
             # If another thread or task has been quicker, this answer may be stale.
-            if self.stored is known and stored != known:
+            if self.stored is known and stored != known and not self._is_writing:
                 self._adopt(stored)
         return True
 
     async def push(self, store: StoreAccess, options: Options) -> None:
-        """Write the session, and again if that replaced signals of another worker. A failure is only logged."""
+        """Write the session. A failure is only logged.
+
+        Writes that overlap could reach the store in the wrong order, so one thread or task writes for all.
+        """
+        with self.lock:
+            self._is_unsaved = True
+            if self._is_writing:
+                return
+            self._is_writing = True
         try:
-            while True:
-                with self.lock:
-                    known, signals, stored = self.stored, self._signals(), self.encoded(options)
-                replaced = await store.swap(self.name, stored)
-                self.stored, self._stored_signals = stored, signals
-                if replaced is None or replaced == known or not self._rescue(replaced, signals):
-                    return
+            while await self._write(store, options):
+                pass
         except Exception as error:
             logger.warning("The state of conversation %r was not saved, which may cost a miss: %r", self.name, error)
+            self._is_writing = False
+        except BaseException:
+            self._is_writing = False
+            raise
+
+    async def _write(self, store: StoreAccess, options: Options) -> bool:
+        """Write once, and say whether there is more to write."""
+        with self.lock:
+            self._is_unsaved = False
+            known, signals, stored = self.stored, self._signals(), self.encoded(options)
+        replaced = await store.swap(self.name, stored)
+        with self.lock:
+            self.stored, self._stored_signals = stored, signals
+            if replaced is not None and replaced != known and self._rescue(replaced, signals):
+                self._is_unsaved = True
+            self._is_writing = self._is_unsaved and bool(self.by_api)
+            return self._is_writing
 
     def _adopt(self, stored: bytes | None) -> None:
         try:
@@ -110,20 +131,22 @@ class Session:
         for api, live in self.by_api.items():
             _, state = load(entry.dumps[api])
             with live.lock:
+                state.ledger.take_newer(live.state.ledger)
                 live.state = state
         self.calls, self.spent, self._stored_signals = entry.calls, max(self.spent, entry.spent), self._signals()
         self._apply(unsaved)
 
     def _rescue(self, overwritten: bytes, written: Signals) -> bool:
-        """Take the signals of an entry that this process has just written over, and say whether any went with it."""
+        """Take the signals and calls of an entry that was just written over, and say whether any went with it."""
         try:
-            theirs = _signals(load(each)[1] for each in decode(overwritten, self.name).dumps.values())
+            theirs = {api: load(each)[1] for api, each in decode(overwritten, self.name).dumps.items()}
         except Exception:  # it was damaged, and whoever read it has said so
             return False
-        lost = _beyond(theirs, written)
-        with self.lock:
-            self._apply(lost)
-        return bool(lost)
+        lost = _beyond(_signals(theirs.values()), written)
+        self._apply(lost)
+        ledgers = ((live.state.ledger, theirs[api].ledger) for api, live in self.by_api.items() if api in theirs)
+        has_calls = [ours.take_newer(other) for ours, other in ledgers]
+        return bool(lost) or any(has_calls)
 
     def _signals(self) -> Signals:
         return _signals(live.state for live in self.by_api.values())
@@ -145,3 +168,12 @@ def _signals(states: Iterable[State]) -> Signals:
 
 def _beyond(signals: Signals, known: Signals) -> Signals:
     return dict.fromkeys(signal for signal in signals if signal not in known)
+
+
+def shadow_of(api: str) -> str:
+    """Return the key of the state that an API would have if its calls were laid out."""
+    return f"{api}/shadow"
+
+
+def api_of(key: str) -> Api:
+    return cast(Api, key.partition("/")[0])

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
 
+from ..conversation.live import LiveState
 from ..conversation.setup import Options, Setup
 from ..errors import PromptError
-from ..plain import Json
+from ..events import logger
+from ..habits import sharing
+from ..habits.table import Habits
+from ..plain import Json, short_digest
 from ..profiles import Api, Profile, Route, overrides_of
 from ..prompt import Prompt
 from ..request_log import RequestLog
 from .report import CallReport, Mode
-from .session import Session
+from .session import Session, api_of
 from .stores.base import Store, StoreAccess, is_async, origin_of
-from .stores.memory import MemoryStore
+from .stores.memory import MemoryStore, SpareWork
 from .stores.redis import RedisStore
 
 _LONGEST_NAME = 1024
+_HABITS_KEY = "\x1fhabits"  # a control character keeps it apart from the ids that people choose
+_EAGER_SYNCS, _SYNC_EVERY = 16, 32  # calls
+_PROCESS = os.urandom(8).hex()
+_NO_HABITS = Habits()  # stands in until a call has its namespace
 _NO_SECTIONS = Prompt()
 _DEFAULT_STORE = MemoryStore()
 #: Live sessions in front of the shared stores. They spare reading a history again, and serve while a store is down.
@@ -86,6 +95,7 @@ class Sessions:
         setup = Setup(
             definition=replace(definition, strict=True) if strict else definition,
             options=options,
+            habits=_NO_HABITS,
             context=context,
             log=RequestLog(log) if isinstance(log, str | os.PathLike) else log,
         )
@@ -114,13 +124,19 @@ class Sessions:
         return not isinstance(self.store, MemoryStore)
 
     def setup_for(self, api: str, name: str | None) -> Setup:
-        """Return the setup of one conversation on one API."""
-        setup = self.setup
-        if api != setup.options.api:
-            setup = replace(setup, options=replace(setup.options, api=cast(Api, api)))
-        if isinstance(setup.log, RequestLog):
-            setup = replace(setup, log=replace(setup.log, conversation=name))
-        return setup
+        """Return the setup of one conversation, or of a call with no id, on an API or its shadow."""
+        options, log = self.setup.options, self.setup.log
+        if api_of(api) != options.api or (name is None and options.keepalive):
+            options = replace(options, api=api_of(api), keepalive=options.keepalive and name is not None)
+        return Setup(
+            definition=self.setup.definition,
+            options=options,
+            habits=self._habits(),
+            identity="none" if name is None else "id",
+            worker=short_digest(f"{_PROCESS} {os.getpid()} {hash(self._owner)}") if self.is_shared else 0,
+            context=self.setup.context,
+            log=replace(log, conversation=name) if isinstance(log, RequestLog) else log,
+        )
 
     def session(self, name: str) -> Session:
         """Return this process's copy of a conversation. With a shared store it may be stale until it is pulled."""
@@ -142,6 +158,67 @@ class Sessions:
         self.session(name).clear()
         if not isinstance(self.store, MemoryStore):
             await StoreAccess(self.store, self.is_async).delete(self._key(name))
+
+    async def pull_habits(self) -> bool:
+        """Learn from other workers on this process's first calls, and say whether the store answered."""
+        habits = self._habits()
+        if isinstance(self.store, MemoryStore) or habits.syncs >= _EAGER_SYNCS:
+            return True
+        return await self._sync(habits, StoreAccess(self.store, self.is_async).get(self._key(_HABITS_KEY)))
+
+    async def push_habits(self) -> None:
+        """Exchange habits with other workers: after each of the first calls, and then now and again."""
+        habits = self._habits()
+        habits.syncs += 1
+        if not isinstance(self.store, MemoryStore) and (
+            habits.syncs <= _EAGER_SYNCS or habits.syncs % _SYNC_EVERY == 0
+        ):
+            stored = sharing.export(habits)
+            await self._sync(habits, StoreAccess(self.store, self.is_async).swap(self._key(_HABITS_KEY), stored))
+            habits.synced = hash(stored)
+
+    async def _sync(self, habits: Habits, command: Awaitable[bytes | None]) -> bool:
+        try:
+            stored = await command
+        except Exception as error:
+            logger.info("Habits were not exchanged with the store: %r", error)
+            return False
+        if stored is not None and hash(stored) != habits.synced:
+            habits.synced = hash(stored)
+            try:
+                sharing.adopt(habits, stored)
+            except Exception as error:
+                logger.info("The habits in the store are unusable, and will be replaced: %r", error)
+        return True
+
+    def lend_work(self, live: LiveState, api: str, body: Json) -> None:
+        """Give a call with no id the work cache of the call that it seems to continue. No text of it changes."""
+        messages = body.get("messages") or body.get("input") or body.get("contents")
+        spare = [each for each in reversed(self._memory.spare_work.copy()) if each.owner == (self._owner, api)]
+        if not spare:
+            return
+        middle = messages[len(messages) // 2] if isinstance(messages, list) and len(messages) > 2 else None
+        continued = next((each for each in spare if middle and each.live.work.history.has(middle)), None)
+        lender = (continued or spare[0]).live
+        live.work, live.as_written = lender.work, lender.as_written
+        if continued:
+            with suppress(ValueError, IndexError, RuntimeError):  # another thread was quicker
+                self._memory.spare_work.remove(continued)
+
+    def keep_work(self, live: LiveState, api: str) -> None:
+        """Keep the work cache of a call with no id."""
+        self._memory.spare_work.append(SpareWork((self._owner, api), live))
+
+    @property
+    def _memory(self) -> MemoryStore:
+        return self.store if isinstance(self.store, MemoryStore) else _LIVE
+
+    @property
+    def _owner(self) -> Hashable:
+        return self.namespace if isinstance(self.store, MemoryStore) else (origin_of(self.store), self.namespace)
+
+    def _habits(self) -> Habits:
+        return self._memory.habits(self._owner)
 
     def _key(self, name: str) -> str:
         return f"{self.namespace}/{name}" if self.namespace else name

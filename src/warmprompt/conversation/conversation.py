@@ -19,7 +19,7 @@ from .reports.layout import Layout, layout_of
 from .reports.pings import Ping, pings_of
 from .setup import Setup
 from .stages.finish import Prepared
-from .state.dump_v1 import dump
+from .state.dump import dump
 
 Request = TypeVar("Request", bound=Mapping[str, Any])
 _SAME: Any = object()
@@ -54,7 +54,7 @@ class Conversation:
         """
         prepared = self._lay_out(request, now)
         if commit:
-            self._live.commit(prepared)
+            self._live.commit(prepared, self._setup)
         return prepared.body
 
     @overload
@@ -65,7 +65,7 @@ class Conversation:
         """As `prepare`, awaiting async sections concurrently."""
         prepared = await self._live.lay_out(request, self._setup, now=_time(now), can_wait=True)
         if commit:
-            self._live.commit(prepared)
+            self._live.commit(prepared, self._setup)
         return prepared.body
 
     def record(self, response: Any, *, request: Mapping[str, Any] | None = None) -> Usage | None:
@@ -123,7 +123,7 @@ class Conversation:
     def dump(self) -> Json:
         """The conversation as JSON data, for `Prompt.resume`. It holds the sections' text, but no messages."""
         with self._live.lock:
-            return dump(self._setup.options, self._live.state)
+            return dump(self._setup.options, self._live.state, self._setup.habits)
 
     def fork(self, *, context: Any = _SAME, sections: Iterable[Section] = ()) -> Conversation:
         """A conversation that shares this one's prefix byte for byte.

@@ -12,10 +12,11 @@ from .stages.evaluate import evaluate
 from .stages.finish import Prepared, finish
 from .stages.mark import place_markers
 from .stages.match import match_history
+from .stages.observe import observe
 from .stages.parse import parse
 from .stages.predict import predict
 from .stages.render import render
-from .stages.update import Rebuild, Update, plan_new_head, plan_update, reason_to_start_anew
+from .stages.update import Rebuild, plan_new_head, plan_update, reason_to_start_anew
 from .state.state import State, WorkCache
 
 
@@ -34,26 +35,29 @@ async def lay_out(
 
     request = parse(body, setup, state, work, now=now, head_only=head_only)
     match = match_history(request, setup, state)
-    update: Update | Rebuild | None = reason_to_start_anew(request, match, has_branches=bool(state.branches))
-    if update is None:
-        values = await evaluate(request, match, setup, state, evaluation, refresh=False)
-        update = plan_update(request, match, values, setup)
+    rebuild = reason_to_start_anew(request, match, setup, state)
+    values = await evaluate(request, match, setup, state, evaluation, refresh=bool(rebuild and rebuild.refreshes))
+    observed = observe(request, match, values, setup, state)
+    update = rebuild or plan_update(request, match, values, observed, setup)
     if isinstance(update, Rebuild):
-        values = await evaluate(request, match, setup, state, evaluation, refresh=True)
-        update = plan_new_head(request, values, setup, update)
+        if update is not rebuild:  # it is the values that call for a new head, which then gets fresh snapshots
+            values = await evaluate(request, match, setup, state, evaluation, refresh=True)
+        update = plan_new_head(request, match, values, observed, setup, update)
     evaluation.warn_of_drift()
-    history = edit_history(request, match, update, setup, work)
+    history = edit_history(request, match, observed, update, setup=setup, state=state, work=work)
     rendered = render(request, update, history, work)
-    markers = place_markers(request, match, rendered, setup, state)
-    prediction = predict(request, match, update, history, rendered, markers=markers, setup=setup, state=state)
+    markers = place_markers(request, match, observed, update, history, rendered=rendered, setup=setup, state=state)
+    prediction = predict(request, match, observed, history, rendered, markers=markers, state=state)
     return finish(
         request,
         match,
         values,
+        observed,
         update,
-        history,
+        history=history,
         rendered=rendered,
         markers=markers,
         prediction=prediction,
         section_events=evaluation.events,
+        state=state,
     )

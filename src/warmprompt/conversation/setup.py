@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from ..assembly.definition import PromptDefinition
 from ..cache.lifetimes import TTLS
 from ..errors import PromptError
+from ..habits.table import Habits
 from ..plain import Json
 from ..profiles import Api, Profile, Route, profile_for
 from ..wire import wire_for
@@ -45,6 +46,10 @@ class Setup:
 
     definition: PromptDefinition
     options: Options
+    habits: Habits
+    #: What says that requests belong together: one `Conversation` object, an id that users could share, or nothing.
+    identity: Literal["object", "id", "none"] = "object"
+    worker: int = 0  #: Tells this process from others that share the state.
     context: Any = None
     log: Callable[[Json], object] | None = None
 

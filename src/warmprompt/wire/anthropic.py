@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +13,7 @@ from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
-from .base import Parts, Reply, ToolChange, Wire, count, field, given, listed, model_of, without
+from .base import Parts, Reply, ToolChange, Wire, count, field, given, listed, model_of, sorted_keys, without, words_of
 from .betas import BETA_HEADER, with_betas
 from .history_modes import Inline, InThread
 
@@ -30,6 +32,8 @@ _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
 _HOLD_BLOCKS = ("tool_result", "mcp_tool_result", "search_result")
 _TOOLSET = "mcp:"
 _INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
+_CLEAR_AT_BETA = "mid-conversation-system-clear-at-2026-08-21"
+_CLEARING_BETA = "context-management-2025-06-27"
 _SCOPE_BETA = "prompt-caching-scope-2026-01-05"
 #: Stands in a message that held nothing but thinking, since an empty one is refused.
 NO_THINKING = "(thinking omitted)"
@@ -62,11 +66,14 @@ class Anthropic(Wire):
     def parse(self, request: Mapping[str, Any]) -> Parts:
         system, thread = request.get("system"), request.get("thread")
         previous = field(thread, "previous_message_id")
+        holder = {"role": "system", "content": system if isinstance(system, str) else listed(request, "system")}
         return Parts(
-            model_of(request),
-            listed(request, "tools"),
-            self.parts({"content": system}) if isinstance(system, str) else listed(request, "system"),
-            listed(request, "messages", required=True),
+            model=model_of(request),
+            tools=listed(request, "tools"),
+            system=self.parts(holder),
+            messages=listed(request, "messages", required=True),
+            system_messages=[holder] if holder["content"] else [],
+            repeats=_repeats(request) or _repeats(request.get("extra_body") or {}),
             automatic=top_level_ttl(request),
             history=InThread(previous) if previous else Inline(stored=bool(thread)),
         )
@@ -77,7 +84,10 @@ class Anthropic(Wire):
         return _ROLES[message["role"]]
 
     def blocks(self, message: Json) -> list[Block]:
-        role, content = self.role(message), message["content"]
+        role = self.role(message)
+        if role == "system" and message.get("content") is None:  # it only sets options, such as the effort
+            return [Block(role, "other", compact(message))]
+        content = message["content"]
         lasting = message.get("clear_at") in (None, "never")
         if isinstance(content, str):
             return [Block(role, "text", content, markable=lasting and bool(content.strip()))]
@@ -93,9 +103,13 @@ class Anthropic(Wire):
         )
 
     def repaired(self, message: Json) -> tuple[Json, str | None]:
-        content = message["content"]
+        content = message.get("content") or ""
         if isinstance(content, str) or len(content) < 2:
             return message, None
+        if message["role"] == "assistant":  # a reply goes back block for block, but for text that is no text at all
+            is_signed = any(_KINDS.get(part["type"]) == "thinking" for part in content[1:])
+            kept = [part for part in content if is_signed or part.get("text") != ""] or content
+            return (message, None) if kept == content else (self.with_parts(message, kept), "has an empty text block")
         kept = [part for part in content if part["type"] != "text" or part["text"].strip()] or content
         ordered = sorted(kept, key=lambda part: part["type"] != "tool_result")
         if ordered == content:
@@ -105,8 +119,14 @@ class Anthropic(Wire):
 
     def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
         for before, message in pairwise(messages) if profile.cache == "breakpoints" else ():
-            if before["role"] == "system" and before["content"] and message["role"] == "user":
+            if before["role"] == "system" and before.get("content") and message["role"] == "user":
                 yield "a system message is followed by a user message; put it after the user turn"
+
+    def summary_in(self, message: Json) -> str | None:
+        return _summary(self.parts(message))
+
+    def tools_referred_to(self, message: Json) -> list[str]:
+        return re.findall(r'"tool_name":"([^"]*)"', compact(message))
 
     def awaits_server(self, reply: Sequence[Json]) -> bool:
         parts = [part for message in reply for part in self.parts(message)]
@@ -122,6 +142,38 @@ class Anthropic(Wire):
         parts = [part for part in self.parts(message) if _KINDS.get(part["type"]) != "thinking"]
         return self.with_parts(message, parts or [self.text(NO_THINKING)])
 
+    def with_results_cleared(self, message: Json, placeholder: str) -> Json:
+        parts = [
+            part | {"content": placeholder} if part["type"] == "tool_result" else part for part in self.parts(message)
+        ]
+        return self.with_parts(message, parts)
+
+    def can_clear_on_server(self, request: Mapping[str, Any]) -> bool:
+        edits = field(request, "context_management", "edits") or ()
+        has_own = any(field(edit, "type").startswith("clear_tool_uses") for edit in edits)
+        return not (has_own or request.get("thread") or request.get("compaction"))
+
+    def with_server_clearing(self, prepared: Json, keep: int | None) -> Json:
+        prepared = _with_betas(prepared, [_CLEARING_BETA])
+        if keep is None:
+            return prepared
+        edit = {
+            "type": "clear_tool_uses_20250919",
+            "trigger": {"type": "tool_uses", "value": 1},
+            "keep": {"type": "tool_uses", "value": keep},
+        }
+        own = prepared.get("context_management") or {}
+        return prepared | {"context_management": {**own, "edits": [*own.get("edits", ()), edit]}}
+
+    def with_sorted_arguments(self, message: Json) -> Json:
+        if isinstance(message["content"], str):
+            return message
+        parts = [
+            each | {"input": sorted_keys(each["input"])} if each["type"] == "tool_use" else each
+            for each in message["content"]
+        ]
+        return self.with_parts(message, parts)
+
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         parts = self.parts(message)
         for index, ttl in marks.items():
@@ -134,17 +186,23 @@ class Anthropic(Wire):
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
     ) -> Json:
-        prepared = without(without_top_level_marker(request) if profile.markers else request, "system") | {
-            "messages": messages
-        }
-        if profile.global_scope and system and "cache_control" in system[0]:
-            system = [{**system[0], "cache_control": {**system[0]["cache_control"], "scope": "global"}}, *system[1:]]
+        prepared = without_top_level_marker(request) if profile.markers or profile.refuses_markers else dict(request)
+        prepared["messages"] = messages
         if tools and not field(request, "thread", "previous_message_id"):
             prepared["tools"] = tools
-        if system:
-            prepared["system"] = system
+        if not system:
+            prepared.pop("system", None)
+        elif len(system) == 1 and not profile.global_scope:
+            prepared["system"] = system[0]["content"]
+        else:
+            first, *rest = self.system_parts(system)
+            if profile.global_scope and "cache_control" in first:
+                first = {**first, "cache_control": {**first["cache_control"], "scope": "global"}}
+            prepared["system"] = [first, *rest]
         # The set of betas is part of the cached prompt, so they are sent from the first request on.
         betas = [_INLINE_TOOLS_BETA] if has_inline_tools(profile) else []
+        if profile.clear_at and profile.system_notes:
+            betas.append(_CLEAR_AT_BETA)
         if profile.global_scope:
             betas.append(_SCOPE_BETA)
         return _with_betas(prepared, betas) if betas else prepared
@@ -154,11 +212,7 @@ class Anthropic(Wire):
         if field(prepared, "thinking", "type") == "enabled" or prepared.get("thread"):
             return None
         # A compaction request forbids a limit of zero, and a token is tied to the one request that redeems it.
-        if (
-            prepared.get("compaction")
-            or prepared.get("fallback_credit_token")
-            or field(prepared, "resumption", "token")
-        ):
+        if _repeats(prepared):
             return None
         must_answer = field(prepared, "tool_choice", "type") in ("any", "tool")
         must_answer |= bool(field(prepared, "output_config", "format") or prepared.get("output_format"))
@@ -187,11 +241,35 @@ class Anthropic(Wire):
     def reply(self, response: Any) -> Reply:
         partial = field(response, "type") == "message_start"
         response = field(response, "message") or response
-        base, content = super().reply(response), field(response, "content") or ()
-        thinking = [part for part in content if _KINDS.get(field(part, "type")) == "thinking"]
-        signatures = tuple(field(part, "signature") or field(part, "data") or "" for part in thinking)
-        compacted = any(field(part, "type") == "compaction" for part in content)
-        return Reply(base.usage, base.id, signatures, compacted, partial)
+        content = field(response, "content") or ()
+        kinds = [field(part, "type") for part in content]
+        thinking = [at for at, kind in enumerate(kinds) if _KINDS.get(kind) == "thinking"]
+        before_thinking = None
+        if thinking and (thinking[0] == 0 or not field(response, "streamed")):  # of a stream we keep only a little
+            parts = [dict(self.mapping(part)) for part in content[: thinking[0]]]
+            before_thinking = tuple(block.digest for block in self.blocks(self.message("assistant", parts)))
+        return replace(
+            super().reply(response),
+            signatures=tuple(field(content[at], "signature") or field(content[at], "data") or "" for at in thinking),
+            compacted="compaction" in kinds and not _summary(content),
+            partial=partial,
+            words=words_of(content),
+            call_ids=tuple(field(part, "id") or "" for part in content if field(part, "type") == "tool_use"),
+            before_thinking=before_thinking,
+            summary=_summary(content),
+        )
+
+
+def _summary(parts: Sequence[Any]) -> str | None:
+    """A summary that was asked for is the whole reply, and is signed."""
+    is_summary = len(parts) == 1 and field(parts[0], "type") == "compaction"
+    return field(parts[0], "signature") if is_summary else None
+
+
+def _repeats(request: Mapping[str, Any]) -> bool:
+    return bool(
+        request.get("compaction") or request.get("fallback_credit_token") or field(request, "resumption", "token")
+    )
 
 
 def _block(role: Role, part: Json, index: int, lasting: bool) -> Block:

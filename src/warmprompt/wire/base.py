@@ -31,6 +31,9 @@ class Parts:
     tools: list[Any]
     system: list[Any]  #: The parts of the system prompt.
     messages: list[Any]
+    #: The system prompt as the caller divided it. Where it is a field of its own, one message stands for that.
+    system_messages: list[Any]
+    repeats: bool = False  #: It must repeat an earlier request: it has a token for that one, or asks for its summary.
     automatic: str | None = None  #: The lifetime of a breakpoint that the provider itself would place at the end.
     history: HistoryMode = Inline()  # noqa: RUF009 (it is frozen)
     inherited_ttl: str | None = None  #: Of a marker that names none, where that is not the model's default.
@@ -56,6 +59,11 @@ class Reply:
     signatures: tuple[str, ...] = ()  #: Of its thinking blocks.
     compacted: bool = False  #: The server replaced the history with a summary.
     partial: bool = False  #: It opens a stream, which will report its usage again.
+    words: str = ""  #: Its text, or the start of that.
+    call_ids: tuple[str, ...] = ()
+    #: The digests of the blocks before its first thinking block, or None if they are not known.
+    before_thinking: tuple[int, ...] | None = None
+    summary: str | None = None  #: The signature of a summary that was asked for.
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,7 @@ class ToolChange:
 class Wire(ABC):
     content_key: ClassVar[str] = "content"
     user_may_follow_system: ClassVar[bool] = True
+    prefers_strings: ClassVar[bool] = False  #: Some servers of this API take a message's content only as a string.
     #: Options whose change loses everything, the system prompt onwards, and the messages.
     settings_keys: ClassVar[tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]] = ((), (), ())
 
@@ -95,10 +104,9 @@ class Wire(ABC):
         first, second, third = (settings_block({key: request.get(key) for key in keys}) for keys in self.settings_keys)
         return Settings(_settings("model", model), first, second, third)
 
-    def plain_text(self, part: Json) -> str | None:
-        """A part's text, if that and a marker are all that it holds."""
-        known = part.keys() <= {"type", "text", *MARKERS}
-        return part["text"] if known and isinstance(part.get("text"), str) else None
+    def text_of(self, part: Json) -> str | None:
+        """A part's text, whatever else it holds."""
+        return part["text"] if isinstance(part.get("text"), str) else None
 
     def marker_of(self, part: Json) -> str | None:
         """The lifetime of a system part's marker."""
@@ -120,6 +128,18 @@ class Wire(ABC):
     def violations(self, messages: Sequence[Json], profile: Profile) -> Iterator[str]:
         """What this API would refuse in a run of messages, markers and unanswered calls aside."""
         return iter(())
+
+    def has_reasoning(self, message: Json) -> bool:
+        """Whether a reply holds reasoning that is no signed thinking block."""
+        return False
+
+    def summary_in(self, message: Json) -> str | None:
+        """The signature of a summary that the server made on demand, if the message holds one."""
+        return None
+
+    def tools_referred_to(self, message: Json) -> list[str]:
+        """The deferred tools that this message brings into the prefix."""
+        return []
 
     def awaits_server(self, reply: Sequence[Json]) -> bool:
         """Whether these assistant messages leave a server-side tool running, so that no text may follow."""
@@ -161,15 +181,41 @@ class Wire(ABC):
         return message
 
     @abstractmethod
+    def with_results_cleared(self, message: Json, placeholder: str) -> Json:
+        """A message with this text in place of each tool result's content."""
+
+    def with_server_clearing(self, prepared: Json, keep: int | None) -> Json:
+        """A request that has the server clear all tool results but the newest `keep`. None clears nothing yet."""
+        return prepared
+
+    def can_clear_on_server(self, request: Mapping[str, Any]) -> bool:
+        return False
+
+    def with_sorted_arguments(self, message: Json) -> Json:
+        """A reply with the keys of each tool call's arguments in alphabetical order."""
+        return message
+
+    @abstractmethod
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         """A message with the markers of some parts set to a lifetime, or removed."""
 
     def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
         return tool
 
-    def holds_head(self, parts: Parts, profile: Profile) -> bool:
-        """Whether the head travels among the messages, so that a server which keeps them keeps it too."""
+    def system_message(self, own: Json | None, *, among_messages: bool) -> Json:
+        """A message, still without content, for our part of the head. `own` is the caller's first system message."""
+        return {"role": "system"}
+
+    def head_belongs_among_messages(self, profile: Profile) -> bool:
+        """Whether the system prompt is better sent as a message than in its own field. A server then holds it too."""
         return False
+
+    def is_among_messages(self, system_message: Json) -> bool:
+        """Whether a server that keeps a request's messages would keep this one."""
+        return False
+
+    def system_parts(self, system: Sequence[Json]) -> list[Json]:
+        return [part for message in system for part in self.parts(message)]
 
     def leaves_head_uncached(self, prepared: Json, profile: Profile) -> bool:
         """Whether the head had to go where this model never caches it."""
@@ -179,7 +225,15 @@ class Wire(ABC):
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
     ) -> Json:
-        """The caller's request with these tools, system parts and messages, and without its top-level marker."""
+        """The caller's request with these tools, system messages and messages, and without its top-level marker."""
+
+    def with_text_as_given(self, prepared: Json, request: Mapping[str, Any]) -> Json:
+        """A request whose one message is bare text again, if the caller gave it so and nothing was added."""
+        return prepared
+
+    def with_automatic_marker(self, prepared: Json) -> Json:
+        """A request on which the provider itself places a breakpoint at the end, where a block takes no marker."""
+        return prepared
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
         """A request that reads the same prefix and generates next to nothing, if the API has one."""
@@ -279,3 +333,34 @@ def listed(request: Mapping[str, Any], key: str, *, required: bool = False) -> l
 
 def without(mapping: Mapping[str, Any], *keys: str) -> Json:
     return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def sorted_keys(value: Any) -> Any:
+    """Return plain data with the keys of every dict in alphabetical order."""
+    if isinstance(value, dict):
+        return {key: sorted_keys(value[key]) for key in sorted(value, key=str)}
+    return [sorted_keys(item) for item in value] if isinstance(value, list) else value
+
+
+def sorted_json(text: str) -> str:
+    """Return JSON text with sorted keys, or as it is if reading it would change a value."""
+
+    def exact_float(digits: str) -> float:
+        if repr(float(digits)) != digits:
+            raise ValueError(digits)
+        return float(digits)
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError(text)
+        return dict(sorted(pairs))
+
+    try:
+        return json.dumps(json.loads(text, parse_float=exact_float, object_pairs_hook=without_repeats))
+    except (RecursionError, TypeError, ValueError):
+        return text
+
+
+def words_of(parts: Iterable[Any]) -> str:
+    """Join the text of a reply's parts."""
+    return "".join(text for part in parts if isinstance(text := field(part, "text"), str))

@@ -5,7 +5,7 @@ A `cachePoint` is a list element of its own. It is read as the marker of the ele
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -16,7 +16,20 @@ from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
 from .anthropic import NO_THINKING, has_inline_tools
-from .base import Parts, Reply, ToolChange, Wire, count, field, listed, model_of, settings_block, without
+from .base import (
+    Parts,
+    Reply,
+    ToolChange,
+    Wire,
+    count,
+    field,
+    listed,
+    model_of,
+    settings_block,
+    sorted_keys,
+    without,
+    words_of,
+)
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _MEDIA = ("image", "document", "video", "audio")
@@ -36,7 +49,14 @@ class Bedrock(Wire):
                 tools.append(tool)
             elif tools:
                 tools[-1] = {**tools[-1], **tool}  # so that it travels with its tool; `assemble` parts them again
-        return Parts(model, tools, listed(request, "system"), listed(request, "messages", required=True))
+        system = listed(request, "system")
+        return Parts(
+            model=model,
+            tools=tools,
+            system=system,
+            messages=listed(request, "messages", required=True),
+            system_messages=[self.message("system", system)] if system else [],
+        )
 
     def settings(self, request: Mapping[str, Any], model: str) -> Settings:
         extra = request.get("additionalModelRequestFields")
@@ -83,6 +103,8 @@ class Bedrock(Wire):
         content = message["content"]
         if isinstance(content, str) or len(content) < 2:
             return message, None
+        if any("reasoningContent" in part for part in content[1:]):  # it is bound to the blocks before it
+            return message, None
         groups = _with_their_points(content)
         kept = [part for at, part in enumerate(content) if part.get("text", ".").strip() or _pads_document(content, at)]
         if len(kept) < len(content) and any(_POINT not in part for part in kept):
@@ -107,6 +129,16 @@ class Bedrock(Wire):
         has_content = any(_POINT not in part for part in parts)
         return self.with_parts(message, parts if has_content else [self.text(NO_THINKING), *parts])
 
+    def with_results_cleared(self, message: Json, placeholder: str) -> Json:
+        return self._with_each(message, "toolResult", lambda result: {"content": [self.text(placeholder)]})
+
+    def with_sorted_arguments(self, message: Json) -> Json:
+        return self._with_each(message, "toolUse", lambda call: {"input": sorted_keys(call["input"])})
+
+    def _with_each(self, message: Json, key: str, changes: Callable[[Json], Json]) -> Json:
+        parts = [part | {key: part[key] | changes(part[key])} if key in part else part for part in message["content"]]
+        return self.with_parts(message, parts)
+
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         parts, index = list[Json](), 0
         for group in _with_their_points(message["content"]):
@@ -129,7 +161,7 @@ class Bedrock(Wire):
             apart = [[without(tool, _POINT), {_POINT: tool[_POINT]}] if _POINT in tool else [tool] for tool in tools]
             prepared["toolConfig"] = {**request["toolConfig"], "tools": [each for pair in apart for each in pair]}
         if system:
-            prepared["system"] = system
+            prepared["system"] = self.system_parts(system)
         if has_inline_tools(profile):
             extra = request.get("additionalModelRequestFields") or {}
             betas = list(dict.fromkeys([*extra.get("anthropic_beta", ()), _TOOL_CHANGES_BETA]))
@@ -162,7 +194,14 @@ class Bedrock(Wire):
     def reply(self, response: Any) -> Reply:
         content = field(response, "output", "message", "content") or ()
         signatures = tuple(_signature(part["reasoningContent"]) for part in content if "reasoningContent" in part)
-        return Reply(super().reply(response).usage, field(response, "ResponseMetadata", "RequestId"), signatures)
+        return Reply(
+            usage=super().reply(response).usage,
+            id=field(response, "ResponseMetadata", "RequestId"),
+            signatures=signatures,
+            words=words_of(content),
+            call_ids=tuple(field(part, "toolUse", "toolUseId") or "" for part in content if "toolUse" in part),
+            before_thinking=() if content and "reasoningContent" in content[0] else None,
+        )
 
 
 def _point(ttl: str) -> Json:

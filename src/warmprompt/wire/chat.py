@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -24,7 +25,9 @@ from .base import (
     inclusive_usage,
     listed,
     model_of,
+    sorted_json,
     without,
+    words_of,
 )
 
 _ROLES: dict[str, Role] = {
@@ -42,6 +45,7 @@ _THINKING = (*_SIGNED_THINKING, "reasoning", "reasoning_content")
 
 
 class Chat(Wire):
+    prefers_strings = True
     settings_keys = (
         ("prompt_cache_key", "parallel_tool_calls", "response_format", "reasoning_effort", "verbosity", "service_tier"),
         (),
@@ -58,9 +62,14 @@ class Chat(Wire):
         system = [part for message in first for part in self._system_parts(message)]
         implicit = "30m" if field(request, "prompt_cache_options", "mode") != "explicit" else None
         automatic = top_level_ttl(request) or implicit
-        model, tools = model_of(request), listed(request, "tools")
         return Parts(
-            model, tools, system, messages[len(first) :], automatic=automatic, keeps_implicit=keeps_implicit(request)
+            model=model_of(request),
+            tools=listed(request, "tools"),
+            system=system,
+            messages=messages[len(first) :],
+            system_messages=first,
+            automatic=automatic,
+            keeps_implicit=keeps_implicit(request),
         )
 
     def _system_parts(self, message: Any) -> list[Json]:
@@ -123,6 +132,9 @@ class Chat(Wire):
             if message["role"] == "tool" and before["role"] not in ("tool", "assistant"):
                 yield "a tool message does not directly follow its call; move other messages after the results"
 
+    def has_reasoning(self, message: Json) -> bool:
+        return any(map(message.get, _THINKING)) or "<think>" in words_of(self.parts(message))
+
     def with_lead(self, message: Json, text: str, profile: Profile) -> Json:
         led = super().with_lead(message, text, profile)
         return led if profile.markers or not isinstance(message["content"], str) else _as_string(led)
@@ -140,6 +152,18 @@ class Chat(Wire):
         bare = without(message, *_THINKING)
         return bare if bare.get("content") or bare.get("tool_calls") else bare | {"content": NO_THINKING}
 
+    def with_results_cleared(self, message: Json, placeholder: str) -> Json:
+        return message | {"content": placeholder}
+
+    def with_sorted_arguments(self, message: Json) -> Json:
+        if not message.get("tool_calls"):
+            return message
+        calls = [dict(call) for call in message["tool_calls"]]
+        for call in calls:
+            if field(call, "function", "arguments"):
+                call["function"] = call["function"] | {"arguments": sorted_json(call["function"]["arguments"])}
+        return message | {"tool_calls": calls}
+
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         parts = self.parts(message)
         if message["role"] == "tool":
@@ -153,14 +177,14 @@ class Chat(Wire):
     def tool_with_marker(self, tool: Json, ttl: str | None) -> Json:
         return without(tool, "cache_control") | (marker(ttl) if ttl else {})
 
+    def system_message(self, own: Json | None, *, among_messages: bool) -> Json:
+        return {"role": own["role"] if own else "system"}
+
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
     ) -> Json:
         prepared = dict(request)
-        if system:
-            own = next(iter(opening(request["messages"])), {"role": "system"})
-            head = self.with_parts(without(dict(own), "cache_control"), system)
-            messages = [head if profile.markers else _as_string(head), *messages]
+        messages = [*system, *messages]
         if tools:
             prepared["tools"] = tools
         if profile.markers and profile.cache == "exact":
@@ -170,6 +194,9 @@ class Chat(Wire):
         if not profile.marks_inside_results:
             messages = [_marked_outside(each) if each["role"] == "tool" else each for each in messages]
         return prepared | {"messages": messages}
+
+    def with_automatic_marker(self, prepared: Json) -> Json:
+        return in_implicit_mode(prepared)
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
         extra = prepared.get("extra_body") or {}
@@ -206,9 +233,17 @@ class Chat(Wire):
         return inclusive_usage(count(usage, "prompt_tokens"), read, written, long)
 
     def reply(self, response: Any) -> Reply:
-        base, choices = super().reply(response), field(response, "choices") or ()
-        parts = [part for choice in choices for key in _SIGNED_THINKING for part in field(choice, "message", key) or ()]
-        return Reply(base.usage, base.id, tuple(map(_signature, parts)))
+        messages = [field(choice, "message") for choice in field(response, "choices") or ()]
+        parts = [part for message in messages for key in _SIGNED_THINKING for part in field(message, key) or ()]
+        only = messages[0] if len(messages) == 1 else None  # of several, the history may go on from any
+        words = field(only, "content")
+        return replace(
+            super().reply(response),
+            signatures=tuple(map(_signature, parts)),
+            words=words if isinstance(words, str) else words_of(words or ()),
+            call_ids=tuple(field(call, "id") or "" for call in field(only, "tool_calls") or ()),
+            before_thinking=(),
+        )
 
 
 def marker(ttl: str) -> Json:
@@ -238,6 +273,11 @@ def in_explicit_mode(prepared: Json) -> Json:
     if given(prepared.get("prompt_cache_retention")):
         return prepared
     return prepared | {"prompt_cache_options": {"mode": "explicit", **(prepared.get("prompt_cache_options") or {})}}
+
+
+def in_implicit_mode(prepared: Json) -> Json:
+    options = prepared.get("prompt_cache_options")
+    return prepared | {"prompt_cache_options": {**options, "mode": "implicit"}} if options else prepared
 
 
 def opening(messages: Sequence[Any]) -> list[Any]:

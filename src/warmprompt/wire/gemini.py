@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
 from itertools import groupby
@@ -19,7 +19,8 @@ from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
-from .base import Parts, Reply, Wire, count, field, inclusive_usage, model_of, settings_block, without
+from .base import Parts, Reply, Wire, count, field, inclusive_usage, model_of, settings_block, sorted_keys, without
+from .copying import Copier
 
 _ROLES: dict[str | None, Role] = {
     None: "user",
@@ -44,8 +45,16 @@ class Gemini(Wire):
         options = _options(request)
         instruction = _get(options, "systemInstruction")
         system = [part for each in self._contents(instruction or []) for part in _several(field(each, "parts"))]
-        tools = [each for name, tool in _named_tools(options) for each in self._declarations(name, tool)]
-        return Parts(model_of(request), tools, system, self._contents(request["contents"]))
+        return Parts(
+            model=model_of(request),
+            tools=self._tools(options),
+            system=system,
+            messages=self._contents(request["contents"]),
+            system_messages=[self.message("system", system)] if system else [],
+        )
+
+    def _tools(self, options: Mapping[str, Any]) -> list[Json]:
+        return [each for name, tool in _named_tools(options) for each in self._declarations(name, tool)]
 
     def _contents(self, contents: Any) -> list[Any]:
         """Loose parts become contents, as the SDK would group them."""
@@ -100,9 +109,6 @@ class Gemini(Wire):
         name = functions[0]["name"] if functions else tool.get(_LIVE) or next(iter(tool))
         return Block("tools", "tool", compact(tool), ref=name)
 
-    def plain_text(self, part: Json) -> str | None:
-        return super().plain_text({key: value for key, value in part.items() if value is not None})
-
     def dump(self, model: Any) -> Any:
         return model.model_dump(exclude_none=True, warnings=False)  # bytes stay bytes, which the SDK encodes
 
@@ -119,19 +125,37 @@ class Gemini(Wire):
         # A turn that answers function calls may hold nothing else.
         return self.role(message) == "user" and not any(_get(part, "functionResponse") for part in self.parts(message))
 
+    def with_results_cleared(self, message: Json, placeholder: str) -> Json:
+        return self._with_each(
+            message, "functionResponse", lambda result: without(result, "parts") | {"response": {"output": placeholder}}
+        )
+
+    def with_sorted_arguments(self, message: Json) -> Json:
+        return self._with_each(message, "functionCall", sorted_keys)
+
+    def _with_each(self, message: Json, name: str, changed: Callable[[Json], Json]) -> Json:
+        keys = (name, _snake(name))
+        parts = [
+            {key: changed(value) if key in keys and value else value for key, value in part.items()}
+            for part in self.parts(message)
+        ]
+        return self.with_parts(message, parts)
+
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         return message
 
     def assemble(
         self, request: Mapping[str, Any], tools: list[Json], system: list[Json], messages: list[Json], profile: Profile
     ) -> Json:
-        is_rest = _is_rest(request)
-        options = _except(_options(request), "systemInstruction")
-        if system and _get(options, "cachedContent"):  # an explicit cache forbids a system instruction beside it
-            messages = [self.message("user", system), *messages]
-        elif system:
-            options["systemInstruction" if is_rest else "system_instruction"] = {"parts": system}
-        if tools:
+        is_rest, own, copier = _is_rest(request), self.parse(request), Copier(self)
+        options, parts = dict(_options(request)), self.system_parts(system)
+        if parts != copier.copy(own.system):  # else it keeps the form that the caller gave it
+            options = _except(options, "systemInstruction")
+            if parts and _get(options, "cachedContent"):  # an explicit cache forbids a system instruction beside it
+                messages = [self.message("user", parts), *messages]
+            elif parts:
+                options["systemInstruction" if is_rest else "system_instruction"] = {"parts": parts}
+        if compact(tools) != compact(copier.copy(own.tools)):
             live = dict(_named_tools(options))
             functions = [function for tool in tools for function in tool.get("functionDeclarations", ())]
             key = "functionDeclarations" if is_rest else "function_declarations"
@@ -141,6 +165,11 @@ class Gemini(Wire):
         has_config = options or request.get("config")
         prepared = options if is_rest else dict(request) | ({"config": options} if has_config else {})
         return prepared | {"contents": messages}
+
+    def with_text_as_given(self, prepared: Json, request: Mapping[str, Any]) -> Json:
+        text = request["contents"]
+        is_same = isinstance(text, str) and prepared["contents"] == self._contents(text)
+        return prepared | {"contents": text} if is_same else prepared
 
     def usage(self, usage: Mapping[str, Any]) -> Usage | None:
         counts = {_camel(key): value for key, value in usage.items()}
@@ -152,6 +181,7 @@ class Gemini(Wire):
         return _get(response, "usageMetadata") or field(response, "usage")
 
     def reply(self, response: Any) -> Reply:
+        # A chunk of a stream looks like a whole response, so its text says nothing certain of the reply.
         return Reply(super().reply(response).usage, _get(response, "responseId"))
 
 

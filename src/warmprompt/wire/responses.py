@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from ..cache.blocks import Block, Kind, Role
@@ -24,9 +26,11 @@ from .base import (
     inclusive_usage,
     listed,
     model_of,
+    sorted_json,
     without,
+    words_of,
 )
-from .chat import choice_mode, in_explicit_mode, keeps_implicit, marker, marker_ttl, opening
+from .chat import choice_mode, in_explicit_mode, in_implicit_mode, keeps_implicit, marker, marker_ttl, opening
 from .history_modes import AfterResponse, HistoryMode, InConversation, Inline
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -37,6 +41,8 @@ _OUTPUTS_WITH_PARTS = ("function_call_output", "custom_tool_call_output")
 _DIRECTIVES = ("configuration_update", "compaction_trigger", "reasoning_deadline", "current_time_reminder")
 #: Fields that clients keep or drop as they like, and that the model does not read.
 _BOOKKEEPING = ("id", "status")
+#: Stands for the field `instructions` among the system messages.
+_INSTRUCTIONS = {"role": "system", "field": "instructions"}
 
 
 class Responses(Wire):
@@ -54,18 +60,21 @@ class Responses(Wire):
             items = listed(request, "input", required=not (continues or request.get("prompt")))
         if given(instructions) and not isinstance(instructions, str):
             raise RequestError(f"The request's 'instructions' must be text, not {type(instructions).__name__}.")
-        system = [self.text(instructions)] if isinstance(instructions, str) else []
         # A continuation repeats the instructions but not the messages, so only one of the two can be the prompt.
         first = [] if continues or (history.stored and instructions) else opening(items)
-        first = first[: next((at for at, item in enumerate(first) if _type(item) != "message"), None)]
-        system += [part for item in first for part in self.parts(dict(item))]
+        first = list(takewhile(lambda item: _type(item) in ("message", "additional_tools"), first))
+        system_messages = (
+            [_INSTRUCTIONS | {"content": instructions}, *first] if given(instructions) and instructions else first
+        )
+        system = [part for item in system_messages for part in self.parts(dict(item)) or [item]]
         options = request.get("prompt_cache_options")
         automatic = None if field(options, "mode") == "explicit" else field(options, "ttl") or "30m"
         return Parts(
-            model_of(request),
-            listed(request, "tools"),
-            system,
-            items[len(first) :],
+            model=model_of(request),
+            tools=listed(request, "tools"),
+            system=system,
+            messages=items[len(first) :],
+            system_messages=system_messages,
             automatic=automatic,
             history=history,
             inherited_ttl="12h" if field(options, "ttl") == "12h" else None,
@@ -91,6 +100,8 @@ class Responses(Wire):
         role, kind, ref = self.role(message), _type(message), message.get("call_id") or ""
         if kind == "message":
             content = message["content"]
+            if "field" in message:
+                return [Block(role, "text", part["text"], part=at) for at, part in enumerate(self.parts(message))]
             if isinstance(content, str):
                 return [Block(role, "text", content, markable=role != "assistant" and bool(content.strip()))]
             return [_block(role, part, index) for index, part in enumerate(content)]
@@ -134,14 +145,32 @@ class Responses(Wire):
     def without_thinking(self, message: Json) -> Json:
         return {"type": "message", "role": "assistant", "content": NO_THINKING}
 
+    def with_results_cleared(self, message: Json, placeholder: str) -> Json:
+        return message | {"output": placeholder} if _type(message) in _OUTPUTS_WITH_PARTS else message
+
+    def with_sorted_arguments(self, message: Json) -> Json:
+        return (
+            message | {"arguments": sorted_json(message["arguments"])} if _type(message) == "function_call" else message
+        )
+
     def with_markers(self, message: Json, marks: Mapping[int, str | None]) -> Json:
         if _type(message) in _OUTPUTS_WITH_PARTS:
             parts = [without(part, *MARKERS) for part in self.parts({"content": message["output"]})]
             return {**message, "output": _marked(parts, {len(parts) - 1: marks[0]})}
         return self.with_parts(message, _marked(self.parts(message), marks))
 
-    def holds_head(self, parts: Parts, profile: Profile) -> bool:
-        return _needs_message(parts.system, profile) and not parts.continues
+    def system_message(self, own: Json | None, *, among_messages: bool) -> Json:
+        return {"role": "developer"} if among_messages else dict(_INSTRUCTIONS)
+
+    def head_belongs_among_messages(self, profile: Profile) -> bool:
+        # `instructions` is bare text, with no place for a marker, and newer models read it after the input.
+        return profile.markers or not profile.caches_instructions
+
+    def is_among_messages(self, system_message: Json) -> bool:
+        return "field" not in system_message
+
+    def _instructions(self, message: Json) -> str:
+        return "\n\n".join(part["text"] for part in self.parts(message))
 
     def leaves_head_uncached(self, prepared: Json, profile: Profile) -> bool:
         return "instructions" in prepared and not profile.caches_instructions
@@ -152,16 +181,22 @@ class Responses(Wire):
         prepared = without(request, "instructions")
         if not profile.holds_history:  # llama-server tells an assistant's item by its type
             messages = [{"type": "message"} | item if item.get("role") == "assistant" else item for item in messages]
-        continues = _conversation(request) or request.get("previous_response_id")
-        if system and not continues and _needs_message(system, profile):
-            messages = [self.message("system", system), *messages]
-        elif system:
-            prepared["instructions"] = "\n\n".join(part["text"] for part in system)
+        if instructions := [self._instructions(each) for each in system if "field" in each]:
+            prepared["instructions"] = "\n\n".join(instructions)
+        messages = [*(each for each in system if "field" not in each), *messages]
         if tools:
             prepared["tools"] = tools
         if profile.markers and profile.cache == "exact":
             prepared = in_explicit_mode(prepared)
         return prepared | {"input": messages} if messages else prepared
+
+    def with_text_as_given(self, prepared: Json, request: Mapping[str, Any]) -> Json:
+        text = request.get("input")
+        is_same = isinstance(text, str) and prepared.get("input") == [{"role": "user", "content": text}]
+        return prepared | {"input": text} if is_same else prepared
+
+    def with_automatic_marker(self, prepared: Json) -> Json:
+        return in_implicit_mode(prepared)
 
     def ping(self, prepared: Json, profile: Profile) -> Json | None:
         if profile.cache != "exact" or _conversation(prepared):  # a conversation would keep the ping's input
@@ -196,9 +231,20 @@ class Responses(Wire):
 
     def reply(self, response: Any) -> Reply:
         response = field(response, "response") or response  # a stream's event
-        base, output = super().reply(response), field(response, "output") or ()
-        signatures = tuple(_signature(item) for item in output if _type(item) == "reasoning")
-        return Reply(base.usage, base.id, signatures, any(_type(item) == "compaction" for item in output))
+        output = field(response, "output") or ()
+        return replace(
+            super().reply(response),
+            signatures=tuple(_signature(item) for item in output if _type(item) == "reasoning"),
+            compacted=any(_type(item) == "compaction" for item in output),
+            words=words_of(
+                part
+                for item in output
+                if _type(item) == "message"
+                for part in self.parts({"content": field(item, "content")})
+            ),
+            call_ids=tuple(field(item, "call_id") or "" for item in output if _type(item) in _CALLS),
+            before_thinking=() if output and _type(output[0]) == "reasoning" else None,
+        )
 
 
 def _type(item: Any) -> str:
@@ -221,11 +267,6 @@ def _history_mode(request: Mapping[str, Any]) -> HistoryMode:
 
 def _signature(item: Any) -> str:
     return str(field(item, "signature") or field(item, "id") or field(item, "encrypted_content") or "")
-
-
-def _needs_message(system: Sequence[Json], profile: Profile) -> bool:
-    """`instructions` is bare text, with no place for a marker, and newer models read it after the input."""
-    return profile.markers or not profile.caches_instructions or any(set(part) != {"type", "text"} for part in system)
 
 
 def _marked(parts: list[Json], marks: Mapping[int, str | None]) -> list[Json]:

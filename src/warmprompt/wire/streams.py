@@ -13,6 +13,10 @@ from .base import field
 
 #: Most events are bits of text, and are not worth parsing.
 _WORTH_PARSING = re.compile(rb'"usage":\s*\{|"(?:signature|data)":\s*"|"(?:content_block_start|message_stop|response)"')
+_GEMINI_USAGE = b'"usageMetadata"'
+#: The first of these are parsed too, since a later history is checked against the start of the reply.
+_REPLY_TEXT = re.compile(rb'"text_delta"|"content":\s*"[^"]|"tool_calls":\s*\[')
+_ENOUGH_TEXT_EVENTS = 256
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 #: Anthropic's first event, a Responses event, Bedrock's last event in boto3 and Groq's last chunk nest their usage.
 _NESTED = ("message", "response", "metadata", "x_groq")
@@ -53,11 +57,12 @@ def usage_and_id(events: Iterable[Any]) -> tuple[Json | None, str | None]:
 
 
 class StreamedResponse:
-    """Keeps from a stream what `Conversation.record` needs: the id, usage, signatures and compaction."""
+    """Keeps from a stream what `Conversation.record` needs: the id, usage, signatures and the reply's start."""
 
     def __init__(self) -> None:
         self._parser = EventParser()
         self._events: list[Json] = []
+        self._text_events = 0
         self.is_whole = False
 
     def feed(self, chunk: bytes) -> None:
@@ -65,7 +70,7 @@ class StreamedResponse:
         for payload in self._parser.feed(chunk):
             if payload == b"[DONE]":
                 self.is_whole = True
-            elif not self._events or _WORTH_PARSING.search(payload):
+            elif not self._events or self._is_worth_parsing(payload):
                 with contextlib.suppress(ValueError, AttributeError):  # the client reports what is malformed
                     event = json.loads(payload)
                     self.is_whole |= event.get("type") in _LAST_EVENTS
@@ -77,16 +82,48 @@ class StreamedResponse:
             return None
         if "response" in self._events[0]:  # Responses repeats it all at the end; only then is it surely held
             return self._events[-1].get("response") if self.is_whole else None
-        blocks: dict[int, Json] = {}
-        signed: list[Json] = []
-        for event in self._events:
-            if "content_block" in event:
-                blocks[event["index"]] = event["content_block"]
-            elif signature := field(event, "delta", "signature"):
-                blocks[event["index"]]["signature"] = signature
-            for choice in event.get("choices") or ():
-                parts = field(choice, "delta", "reasoning_details") or field(choice, "delta", "thinking_blocks") or ()
-                signed += [part for part in parts if part.get("signature") or part.get("data")]
         usage, response_id = usage_and_id(self._events)
-        choices = [{"message": {"reasoning_details": signed}}]
-        return {"id": response_id, "usage": usage, "content": list(blocks.values()), "choices": choices}
+        if "usageMetadata" in self._events[-1]:
+            return {"responseId": response_id, "usageMetadata": usage}
+        return {
+            "id": response_id,
+            "usage": usage,
+            "streamed": True,
+            "content": _content_blocks(self._events),
+            "choices": _choices(self._events),
+        }
+
+    def _is_worth_parsing(self, payload: bytes) -> bool:
+        if self._text_events < _ENOUGH_TEXT_EVENTS and _REPLY_TEXT.search(payload):
+            self._text_events += 1
+            return True
+        return bool(_WORTH_PARSING.search(payload)) or _GEMINI_USAGE in payload
+
+
+def _content_blocks(events: Iterable[Json]) -> list[Json]:
+    """The content of a reply on Messages."""
+    blocks: dict[int, Json] = {}
+    for event in events:
+        if "content_block" in event:
+            blocks[event["index"]] = dict(event["content_block"])
+        elif signature := field(event, "delta", "signature"):
+            blocks[event["index"]]["signature"] = signature
+        elif text := field(event, "delta", "text"):
+            blocks[event["index"]]["text"] = blocks[event["index"]].get("text", "") + text
+    return list(blocks.values())
+
+
+def _choices(events: Iterable[Json]) -> list[Json]:
+    """The choices of a reply on Chat Completions."""
+    messages: dict[int, Json] = {}
+    for choice in (choice for event in events for choice in event.get("choices") or ()):
+        message = messages.setdefault(
+            choice.get("index", 0), {"content": "", "tool_calls": [], "reasoning_details": []}
+        )
+        delta = choice.get("delta") or {}
+        thinking = delta.get("reasoning_details") or delta.get("thinking_blocks") or ()
+        message["reasoning_details"] += [part for part in thinking if part.get("signature") or part.get("data")]
+        message["tool_calls"] += [call for call in delta.get("tool_calls") or () if call.get("id")]
+        if isinstance(delta.get("content"), str):
+            message["content"] += delta["content"]
+    return [{"message": message} for message in messages.values()]

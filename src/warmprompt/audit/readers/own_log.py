@@ -24,7 +24,7 @@ def _convert(file: str, line: int, record: Json) -> LogEntry:
         api=checked_field(record, "api", str),
         route=checked_field(record, "route", str),
         conversation=checked_field(record, "conversation", str),
-        prepared=True,
+        prepared=not record.get("as_written"),
         sections=sections,
     )
     set_answer(entry, record)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate
@@ -10,6 +11,8 @@ from typing import Literal, NamedTuple
 from zlib import crc32
 
 from ...assembly.passages import Passage
+from ...assembly.split import fences_around
+from ...habits.lines import differences
 from ...plain import common_length
 from ...wording import Wording
 
@@ -102,21 +105,19 @@ def _withdrawal(passage: Passage) -> Change:
 
 
 def _ends_of(text: str) -> str:
-    units = _units(text.removesuffix("\n"))
-    if len(units) > 2 * _QUOTED_ENDS + 1:
-        units[_QUOTED_ENDS:-_QUOTED_ENDS] = ["[...]\n"]
-    return "".join(units).removesuffix("\n")
+    kept = units(text.removesuffix("\n"))
+    if len(kept) > 2 * _QUOTED_ENDS + 1:
+        kept[_QUOTED_ENDS:-_QUOTED_ENDS] = ["[...]\n"]
+    return "".join(kept).removesuffix("\n")
 
 
 def _hunks(old_text: str, new_text: str) -> tuple[tuple[Hunk, ...], bool]:
     """The differences, and whether each can stand in one place only."""
-    old, new = _units(old_text), _units(new_text)
+    old, new = units(old_text), units(new_text)
     start = common_length(old, new)
     end = common_length(old[start:][::-1], new[start:][::-1])
     was, now = old[start : len(old) - end], new[start : len(new) - end]
-    spans = [(0, len(was), 0, len(now))]
-    if 0 < len(was) * len(now) <= _MOST_COMPARISONS:
-        spans = [opcode[1:] for opcode in SequenceMatcher(None, was, now).get_opcodes() if opcode[0] != "equal"]
+    spans = _differing_spans(was, now)
     hunks, is_clear = [], True
     offsets, whole = [0, *accumulate(map(len, old))], old_text + "\n"
     for first, last, new_first, new_last in spans:
@@ -125,8 +126,20 @@ def _hunks(old_text: str, new_text: str) -> tuple[tuple[Hunk, ...], bool]:
         begin, stop = offsets[start + first], offsets[start + last]
         low, high = place or (offsets[max(0, start + first - 1)], stop)
         added = "".join(now[new_first:new_last])
-        hunks.append(Hunk(begin, whole[begin:stop], added, whole[low:begin], whole[stop:high]))
+        before, after = whole[low:begin], whole[stop:high]
+        for fence in reversed(fences_around(old_text, begin)):
+            before, after = f"{fence.opening}\n[...]\n{before}", f"{after}[...]\n{fence.closing}\n"
+        hunks.append(Hunk(begin, whole[begin:stop], added, before, after))
     return tuple(hunks), is_clear
+
+
+def _differing_spans(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
+    """(start, stop) in the old lines and in the new ones, for each run that differs."""
+    if len(old) * len(new) <= _MOST_COMPARISONS:
+        return [opcode[1:] for opcode in SequenceMatcher(None, old, new).get_opcodes() if opcode[0] != "equal"]
+    numbers = {line: number for number, line in enumerate([*old, *new])}
+    found = differences(array("I", map(numbers.__getitem__, old)), array("I", map(numbers.__getitem__, new)))
+    return [(each.old.start, each.old.stop, each.new.start, each.new.stop) for each in found]
 
 
 def _place(text: str, offsets: Sequence[int], first: int, last: int) -> tuple[int, int] | None:
@@ -142,12 +155,12 @@ def _place(text: str, offsets: Sequence[int], first: int, last: int) -> tuple[in
     return None
 
 
-def _units(text: str) -> list[str]:
+def units(text: str) -> list[str]:
     """Lines with their ends. A very long line is cut further, at places that an edit elsewhere does not move."""
-    units: list[str] = []
+    found: list[str] = []
     for line in text.split("\n"):
-        units += [line + "\n"] if len(line) <= _LONG_LINE else _phrases(line + "\n")
-    return units
+        found += [line + "\n"] if len(line) <= _LONG_LINE else _phrases(line + "\n")
+    return found
 
 
 def _phrases(line: str) -> Iterator[str]:

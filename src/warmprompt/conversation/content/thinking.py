@@ -1,60 +1,179 @@
-"""Which thinking blocks were made under a prefix that this request does not repeat."""
+"""Which thinking blocks a provider would refuse.
+
+A block is valid under the tools, system prompt and messages that it was made under, if the thinking block before it is
+the one that stood there then, or there is none. Each block's binding is kept, so an edit spoils only what follows it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import compress, count
+from operator import attrgetter, is_not
+from typing import NamedTuple
 
-from ...plain import short_digest
-from ..state.branches import SentRequest
+from ...cache.blocks import Block
+from ...plain import fold, short_digest
+from ...wire.base import Wire
 from .history import Message
 
 
-def invalid_thinking_end(
-    messages: Sequence[Message],
-    sent: Sequence[SentRequest],
-    head_digest: int,
-    edited: int | None,
-    *,
-    needs_record: bool,
-) -> int:
-    """Return from how many leading messages thinking must go.
+class Binding(NamedTuple):
+    """What stood before a thinking block when it was made."""
 
-    `edited` is the first message that differs from the one sent there before.
-    """
-    end = sent[-1].thinking_removed_until if sent else 0
-    checked = sent[-1].message_count if sent and sent[-1].head_digest == head_digest else 0
-    unchecked = takewhile(lambda request: request.message_count >= checked, reversed(sent))
-    by_count = {request.message_count: request for request in unchecked}
-    reply_start = checked
-    for index in range(checked, len(messages)):
-        message = messages[index]
+    prefix: int  #: The key of all but thinking.
+    previous: int  #: The digest of the signature of the thinking block before it, or 0.
+
+
+class Summary(NamedTuple):
+    """The messages that a signed summary stands for."""
+
+    message_count: int
+    history_key: int  #: Of the caller's messages.
+    prefix: int  #: Of all that was sent.
+
+
+class Place(NamedTuple):
+    """Where a thinking block stands that has not been seen before."""
+
+    message: int  #: The index of its message, among those that are sent.
+    signature: int
+    prefixes: set[int]  #: The keys at each block of its reply so far, and at the reply's start.
+    previous: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThinkingRules:
+    """What is known of the thinking in one request."""
+
+    wire: Wire
+    head_key: int  #: Of the tools and the system prompt.
+    deferred_tools: Mapping[str, int]  #: Their digests. One joins the prefix when a message refers to it.
+    binds: bool  #: The model checks.
+    omitted: frozenset[int]  #: Blocks that were left out once, and must stay out.
+    bindings: Mapping[int, Binding] = field(compare=False)
+    summaries: Mapping[int, Summary] = field(compare=False)
+    #: Says whether a block with no binding is valid. None leaves it to an earlier block of the same reply, if any.
+    judge: Callable[[Place], bool | None] = field(compare=False)
+    keeps_foreign: Callable[[int], bool] = field(compare=False)  #: For a block of which nothing is known.
+
+
+class CheckedThinking(NamedTuple):
+    """A history without its invalid thinking."""
+
+    rules: ThinkingRules
+    given: Sequence[Message]
+    messages: list[Message]
+    positions: list[Binding]  #: What a block would be bound to before each message, and after the last.
+    removed: frozenset[int]  #: Besides those that the rules have as omitted.
+    bindings: dict[int, Binding]  #: Of the blocks that were seen for the first time.
+
+
+def head_key(blocks: Iterable[Block]) -> int:
+    """Return the key of the tools and the system prompt, with which every binding starts."""
+    return reduce(fold, map(attrgetter("digest"), blocks), 1)
+
+
+def signatures_in(message: Message) -> list[int]:
+    return [signature_of(block) for block in message.blocks if block.kind == "thinking"]
+
+
+def signature_of(block: Block) -> int:
+    return short_digest(block.ref or block.text)
+
+
+def check_thinking(given: Sequence[Message], rules: ThinkingRules, kept: CheckedThinking | None) -> CheckedThinking:
+    """Remove the thinking that is invalid. What `kept` found for the same messages under the same rules still holds."""
+    done = _checked_before(given, rules, kept)
+    messages = kept.messages[:done] if kept else []
+    positions = kept.positions[: done + 1] if kept and done else [Binding(rules.head_key, 0)]
+    walk = _Walk(rules, *positions[-1])
+    for index in range(done, len(given)):
+        messages.append(walk.past(given[index], index))
+        positions.append(Binding(walk.prefix, walk.previous))
+    return CheckedThinking(rules, given, messages, positions, frozenset(walk.removed), walk.bindings)
+
+
+def _checked_before(given: Sequence[Message], rules: ThinkingRules, kept: CheckedThinking | None) -> int:
+    if kept is None or rules.omitted != kept.rules.omitted | kept.removed:
+        return 0
+    if (rules.head_key, rules.deferred_tools, rules.binds) != (
+        kept.rules.head_key,
+        kept.rules.deferred_tools,
+        kept.rules.binds,
+    ):
+        return 0
+    done = next(compress(count(), map(is_not, given, kept.given)), min(len(given), len(kept.given)))
+    while done and given[done - 1].role == "assistant":  # a reply is judged as a whole
+        done -= 1
+    return done
+
+
+@dataclass
+class _Walk:
+    """Goes through a history as the provider does."""
+
+    rules: ThinkingRules
+    prefix: int
+    previous: int
+    removed: set[int] = field(default_factory=set)
+    bindings: dict[int, Binding] = field(default_factory=dict)
+    in_reply: set[int] = field(default_factory=set)  #: The prefixes within the reply at hand.
+    reply_is_valid: bool | None = None
+
+    def past(self, message: Message, index: int) -> Message:
+        """Return the message as it is sent."""
+        wire = self.rules.wire
         if message.role != "assistant":
-            reply_start = index + 1
-        elif message.signature is not None and index >= end:
-            request = by_count.get(index) or by_count.get(reply_start)
-            if not request or request.head_digest != head_digest:
-                is_kept = False
-            elif _has_another_reply(request, messages, edited):
-                is_kept = short_digest(message.signature) in request.receipt.signatures
+            self.in_reply, self.reply_is_valid = set(), None
+        else:
+            self.in_reply.add(self.prefix)
+        if message.has_thinking and not self._keeps(message, index):
+            self.removed.update(set(signatures_in(message)) - self.rules.omitted)
+            message = message.derived("without thinking", lambda _: Message.of(wire, wire.without_thinking(_.payload)))
+        for block in message.blocks:
+            if block.kind == "thinking":
+                self.previous = signature_of(block)
             else:
-                is_kept = _could_have_made(request, index, message.signature, needs_record)
-            if not is_kept:
-                end = index + 1
-    return end
+                self.prefix = self._after(block, message)
+        if self.rules.deferred_tools:
+            for name in message.derived("tools", lambda _: wire.tools_referred_to(_.payload)):
+                self.prefix = fold(self.prefix, self.rules.deferred_tools.get(name, 0))
+        return message
 
+    def _after(self, block: Block, message: Message) -> int:
+        if block.kind == "compaction" and (signature := self.rules.wire.summary_in(message.payload)):
+            summary = self.rules.summaries.get(short_digest(signature))
+            if summary:
+                return summary.prefix
+        return fold(self.prefix, block.digest)
 
-def _has_another_reply(request: SentRequest, messages: Sequence[Message], edited: int | None) -> bool:
-    """Its reply was edited, or a later one has moved into its place."""
-    if edited is None:
-        return False
-    return {message.role for message in messages[request.message_count : edited + 1]} == {"assistant"}
+    def _keeps(self, message: Message, index: int) -> bool:
+        prefix, previous, found = self.prefix, self.previous, {}
+        is_valid, seen = True, set[int]()
+        for block in message.blocks:
+            if block.kind != "thinking":
+                prefix = fold(prefix, block.digest)
+                self.in_reply.add(prefix)
+            elif (signature := signature_of(block)) in self.rules.omitted:
+                return False
+            elif signature not in seen:  # a gateway may give one block in two forms
+                seen.add(signature)
+                here = Binding(prefix, previous)
+                is_valid = self.reply_is_valid = is_valid and self._is_valid(signature, here, index)
+                if signature not in self.rules.bindings and signature != previous:
+                    found[signature] = here
+                previous = signature
+        if is_valid:
+            self.bindings |= found
+        return is_valid or not self.rules.binds
 
-
-def _could_have_made(request: SentRequest, index: int, signature: str, needs_record: bool) -> bool:
-    if not request.receipt.recorded:
-        return not (needs_record or request.receipt.unanswered)
-    signatures = request.receipt.signatures
-    if not signatures:  # where state is shared, the block may be from another worker's attempt
-        return not needs_record
-    return index != request.message_count or short_digest(signature) in signatures
+    def _is_valid(self, signature: int, here: Binding, index: int) -> bool:
+        # A stand-in for a provider may sign every block alike. The binding is then the first one's.
+        if signature != here.previous and (binding := self.rules.bindings.get(signature)):
+            return binding.prefix == here.prefix and here.previous in (0, binding.previous)
+        verdict = self.rules.judge(Place(index, signature, self.in_reply, here.previous))
+        if verdict is None:
+            verdict = self.reply_is_valid
+        return self.rules.keeps_foreign(index) if verdict is None else verdict

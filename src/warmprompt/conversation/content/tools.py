@@ -8,35 +8,48 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
-from ...plain import Json
+from ...cache.blocks import Block
+from ...plain import Json, compact, short_digest
 from ...profiles import Profile
-from ...wire.base import ToolChange, Wire
-from ...wire.copying import Copier, checked
+from ...wire.base import ToolChange, Wire, sorted_keys
+from ...wire.copying import Copier, checked, snapshot
 from .history import Message
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Toolset:
     """A request's tools as JSON texts, without markers."""
 
-    texts: tuple[str, ...] = ()
+    texts: tuple[str, ...] = ()  #: In the caller's order.
+    by_name: tuple[str, ...] = ()  #: Sorted, with the deferred ones last.
+    given_texts: tuple[str, ...] = ()  #: With the caller's own order of keys.
     marker: str | None = None  #: The lifetime of the caller's marker, which belongs on whichever tool ends up last.
-    given: list[Any] = field(default_factory=list)
-    given_texts: tuple[str, ...] = ()
+    names: int = 0  #: A digest of their names.
+    digests: tuple[int, int] = (0, 0)  #: As they came, and whatever their order and that of their keys.
+    original: object = field(default_factory=list)
 
     def updated(self, wire: Wire, tools: Sequence[Any], earlier: Iterable[str]) -> Toolset:
-        """A tool that equals an `earlier` one keeps that one's order of keys."""
-        if self.given == tools:
+        """Read the tools, unless they are these. One that equals an `earlier` one keeps that one's order of keys."""
+        if self.original == tools:
             return self
         spelled = _named(wire, earlier)
         copies = checked("'tools'", lambda: Copier(wire).copy(list(tools)))
         blocks = [checked(f"Tool {index}", partial(wire.tool_block, tool)) for index, tool in enumerate(copies)]
-        texts = []
-        for block in sorted(blocks, key=lambda block: (block.kind == "deferred", block.ref, block.text)):
+        texts = {}
+        for block in blocks:
             known = spelled.get(block.ref, block.text)
-            texts.append(known if known == block.text or json.loads(known) == json.loads(block.text) else block.text)
+            texts[block.text] = known if canonical(known) == canonical(block.text) else block.text
+        ordered = sorted(blocks, key=lambda block: (block.kind == "deferred", block.ref, block.text))
         given_texts = tuple(block.text for block in blocks)
-        return Toolset(tuple(texts), next((block.ttl for block in blocks if block.ttl), None), copies, given_texts)
+        return Toolset(
+            texts=tuple(texts[text] for text in given_texts),
+            by_name=tuple(texts[block.text] for block in ordered),
+            given_texts=given_texts,
+            marker=next((block.ttl for block in blocks if block.ttl), None),
+            names=short_digest(" ".join(block.ref for block in ordered)),
+            digests=(short_digest("".join(given_texts)), short_digest("".join(canonical(b.text) for b in ordered))),
+            original=snapshot(list(tools)),
+        )
 
     def typed(self, tools: Sequence[Any]) -> dict[str, Json]:
         """The caller's tools that hold a subclass of dict, by which the openai SDK knows how to parse a call."""
@@ -46,6 +59,26 @@ class Toolset:
             if isinstance(tool, dict) and "cache_control" not in tool
             if type(tool) is not dict or type(tool.get("function", tool)) is not dict
         }
+
+
+@lru_cache(maxsize=1024)
+def canonical(text: str) -> str:
+    """Return a tool's JSON with its keys in alphabetical order."""
+    return compact(sorted_keys(json.loads(text)))
+
+
+@lru_cache(maxsize=256)
+def tool_blocks(wire: Wire, texts: tuple[str, ...]) -> tuple[Block, ...]:
+    """Return the blocks of those tools that are part of the prefix."""
+    return tuple(block for text in texts if (block := tool_message(wire, text).blocks[0]).kind == "tool")
+
+
+@lru_cache(maxsize=256)
+def deferred_tools(wire: Wire, texts: tuple[str, ...]) -> Mapping[str, int]:
+    """Return the digests of the other tools, by name."""
+    return {
+        block.ref: block.digest for text in texts if (block := tool_message(wire, text).blocks[0]).kind == "deferred"
+    }
 
 
 @lru_cache(maxsize=1024)
@@ -76,7 +109,7 @@ def plan_tools(
     can_say: bool,
 ) -> ToolPlan:
     """Keep the head's tools where the provider has a way to, else send the current ones in their place."""
-    if current == declared and not earlier:
+    if sorted(current) == sorted(declared) and not earlier:
         return ToolPlan(declared)
     known, wanted, withdrawn = _named(wire, declared), _named(wire, current), set[str]()
     for change in earlier:

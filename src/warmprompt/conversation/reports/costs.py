@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,12 +15,18 @@ from ..stages.finish import Prepared
 from ..state.branches import Branch
 from ..state.ledger import Ledger, SectionCost
 
-_CALLS_BEFORE_ADVICE = 5
+_CALLS_BEFORE_ADVICE, _EDITS_BEFORE_ADVICE = 5, 3
+_EDIT_ADVICE = {
+    "front": "The start of the history, the tools or an option changed in {count} of {total} requests, as with a "
+    "sliding window, so none of the history was read from the cache. Drop many messages at once, and seldom.",
+    "turns": "Earlier turns were edited in {count} of {total} requests, as by pruning on every call, so all that "
+    "followed was billed again. Prune many results at once and seldom, or leave it to keep_results=.",
+}
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """What a request should read, write and cost, by the model of the cache. It knows only this conversation."""
+    """What a request should read, write and cost, by the model of the cache."""
 
     read: int
     written: int
@@ -57,6 +63,8 @@ class Totals:
     misses: Mapping[str, int]  #: By cause. `provider` is a miss that nothing in the requests explains.
     sections: Mapping[str, SectionCost]
     advice: tuple[str, ...]
+    as_written: float  #: The modelled cost of the application's own requests, in base tokens.
+    laid_out: float  #: That of ours, by the same model.
     _bills: tuple[Bill, ...] = field(repr=False)
 
     @property
@@ -110,6 +118,8 @@ def charge_sections(ledger: Ledger, prepared: Prepared, newest: Branch | None) -
     """Count a request, and charge the tokens of its note, or of its rebuild, to the sections that changed."""
     match, update, marks = prepared.match, prepared.update, prepared.markers.marks
     ledger.requests += 1
+    if prepared.observed.is_follow_up and (edit := prepared.trace.edit):
+        ledger.edits["turn" if edit == ("turns", 0) else edit.kind] += 1
     earlier = match.branch or newest
     if earlier is None:
         return
@@ -119,7 +129,7 @@ def charge_sections(ledger: Ledger, prepared: Prepared, newest: Branch | None) -
     if is_retry and not changed:
         return
     write_price = prepared.request.profile.lifetime(marks[max(marks)]).write_price if marks else 1.0
-    for change in (*update.note, *update.latest):
+    for change in (*update.note, *update.latest, *update.scoped):
         tokens = prepared.request.counter.text(change.shown(update.head.wording))
         ledger.charge(change.passage.section, tokens, 1.0 if change.kind == "latest" else write_price)
     if match.branch and not (update.keeps_head or match.expired):
@@ -135,9 +145,9 @@ def charge_sections(ledger: Ledger, prepared: Prepared, newest: Branch | None) -
 def totals_of(ledger: Ledger, setup: Setup) -> Totals:
     """Price a ledger, and add advice."""
     bills = tuple(
-        Bill(calls, usage, model, setup.options.profile(model))
-        for (model, _), (calls, usage) in ledger.sums.items()
-        if calls
+        Bill(sums.calls, sums.usage, account.model, setup.options.profile(account.model))
+        for account, sums in ledger.sums.items()
+        if sums.calls
     )
     sections = dict.fromkeys(setup.definition.by_name, SectionCost()) | ledger.sections
     advice = tuple(
@@ -152,6 +162,15 @@ def totals_of(ledger: Ledger, setup: Setup) -> Totals:
         base_tokens=sum(bill.usage.base_tokens(bill.profile) for bill in bills),
         misses=dict(ledger.misses),
         sections=sections,
-        advice=advice,
+        advice=(*advice, *_advice_on_history(ledger)),
+        as_written=sum(sums.as_written for sums in ledger.sums.values()),
+        laid_out=sum(sums.laid_out for sums in ledger.sums.values()),
         _bills=bills,
     )
+
+
+def _advice_on_history(ledger: Ledger) -> Iterator[str]:
+    """What only the application can mend."""
+    for kind, advice in _EDIT_ADVICE.items():
+        if ledger.edits[kind] >= max(_EDITS_BEFORE_ADVICE, ledger.edits.total() / 3):
+            yield advice.format(count=ledger.edits[kind], total=ledger.edits.total())

@@ -9,15 +9,26 @@ from typing import Literal
 
 from ...assembly.definition import PromptDefinition
 from ...assembly.order import USER_TURN, Placed
+from ...assembly.passages import Passage
 from ...events import Event
-from ...section import CALLERS_SYSTEM, FileSection, FileStatus, Precedence, Problem, Section
+from ...section import CALLERS_SYSTEM, DEFAULT_PRIORITY, FileSection, FileStatus, Precedence, Problem, Section
 from ..content.notes import Change
 from ..stages.finish import Prepared
 from .lint import misspelt_names, volatile_text
 
+#: By whether the budget touched a section, and whether any of it is left.
+_STATUS: dict[tuple[bool, bool], Literal["present", "absent", "cut", "dropped"]] = {
+    (False, True): "present",
+    (False, False): "absent",
+    (True, True): "cut",
+    (True, False): "dropped",
+}
+
 
 @dataclass(frozen=True)
 class SectionLayout:
+    """One section of a prepared request."""
+
     name: str
     zone: int  #: 1 to 3, or 4 for the first user turn.
     scope: str | None  #: As declared.
@@ -35,10 +46,13 @@ class SectionLayout:
 
 @dataclass(frozen=True)
 class Breakpoint:
+    """One cache marker."""
+
     after: str
     ttl: str
     tokens: int
-    callers: bool  #: The caller placed it.
+    callers: bool  #: The caller had a marker there too.
+    reason: str = ""  #: Why it is there.
 
 
 @dataclass(frozen=True)
@@ -67,7 +81,7 @@ def layout_of(prepared: Prepared, definition: PromptDefinition, touched: Sequenc
     by_count = len(declared) / len(present) if present else 1.0
     by_tokens = sum(section.share for section in declared) if present else 1.0
     files, problems = _load_report(prepared, definition, touched)
-    problems += volatile_text(prepared.values.passages)
+    problems += volatile_text([*prepared.values.passages, *_callers_zones(prepared)])
     problems += misspelt_names(definition)
     if min(by_count, by_tokens) < 0.5:
         message = (
@@ -77,71 +91,85 @@ def layout_of(prepared: Prepared, definition: PromptDefinition, touched: Sequenc
     problems += [Problem(event.message) for event in prepared.events if event.kind in ("error", "violation")]
     problems += [Problem(event.message, severity="warning") for event in prepared.events if event.kind == "budget"]
     profile = prepared.request.profile
+    inversions = [
+        (first.name, second.name) for first, second in combinations(present, 2) if first.priority > second.priority
+    ]
     return Layout(
-        prepared.request.parts.model,
-        prepared.rendered.chain.tokens(),
-        sections,
-        tuple(_breakpoints(prepared)),
-        profile.max_markers if profile.markers else 0,
-        tuple(
-            (first.name, second.name) for first, second in combinations(present, 2) if first.priority > second.priority
-        ),
-        by_count,
-        by_tokens,
-        definition.precedence,
-        tuple(files),
-        tuple(problems),
-        tuple(prepared.events),
+        model=prepared.request.parts.model,
+        tokens=prepared.rendered.chain.tokens(),
+        sections=sections,
+        breakpoints=tuple(_breakpoints(prepared)),
+        max_breakpoints=profile.max_markers if profile.markers else 0,
+        inversions=tuple(inversions),
+        declared_sections=by_count,
+        declared_tokens=by_tokens,
+        precedence=definition.precedence,
+        files=tuple(files),
+        problems=tuple(problems),
+        events=tuple(prepared.events),
     )
 
 
+def _callers_zones(prepared: Prepared) -> list[Passage]:
+    return [Passage(CALLERS_SYSTEM, block.text, block.zone) for block in prepared.request.system.blocks if block.text]
+
+
 def _sections(prepared: Prepared, definition: PromptDefinition) -> tuple[SectionLayout, ...]:
-    current, wording, count = prepared.values, prepared.update.head.wording, prepared.rendered.chain.counter.text
+    update, count, callers = prepared.update, prepared.request.counter.text, _callers_zones(prepared)
     placed = list(definition.placed)
-    if callers := prepared.request.system:
+    if callers:
         own = Placed(Section(CALLERS_SYSTEM, "", required=True), callers[-1].zone, None)
         later = (
-            i for i, each in enumerate(placed) if (each.zone, each.section.priority) > (own.zone, own.section.priority)
+            at for at, each in enumerate(placed) if (each.zone, each.section.priority) > (own.zone, DEFAULT_PRIORITY)
         )
         placed.insert(next(later, len(placed)), own)
-    passages = {
-        each.section.name: [passage for passage in current.passages if passage.section == each.section.name]
-        for each in placed
-    }
+    passages: dict[str, list[Passage]] = {each.section.name: [] for each in placed}
+    for passage in (*prepared.values.passages, *callers):
+        passages.get(passage.section, []).append(passage)
     tokens = {name: sum(count(passage.text) for passage in mine) for name, mine in passages.items()}
     dynamic = sum(tokens[each.section.name] for each in placed if each.zone > 1)
-    offsets, latest = _offsets(prepared), {change.passage.section for change in prepared.update.latest}
-    trimmed = {name.partition(":")[0] for name in current.allowances}
+    offsets = _offsets(prepared)
+    latest = {change.passage.section for change in (*update.latest, *update.scoped)} - {CALLERS_SYSTEM}
+    trimmed = {name.partition(":")[0] for name in prepared.values.allowances}
 
     def described(section: Section, zone: int, moved_by: str | None) -> SectionLayout:
         name, size = section.name, tokens[section.name]
-        delivery = "latest" if name in latest else "rewrite" if section.delivery == "rewrite" else "append"
-        moved = moved_by and f"moved to zone {zone} to follow {moved_by}"
+        delivery = "latest" if name in latest else _lasting_delivery(section, size, prepared)
         row = SectionLayout(
-            name,
-            zone,
-            section.scope,
-            section.priority,
-            delivery,
-            ("cut" if size else "dropped") if name in trimmed else "present" if size else "absent",
-            size,
-            size / (sum(tokens.values()) or 1),
-            offsets.get(name),
-            "; ".join(filter(None, (section.reason, moved))) or None,
+            name=name,
+            zone=zone,
+            scope=section.scope,
+            priority=section.priority,
+            delivery=delivery,
+            status=_STATUS[name in trimmed, size > 0],
+            tokens=size,
+            share=size / (sum(tokens.values()) or 1),
+            offset=offsets.get(name),
+            reason="; ".join(filter(None, (section.reason, moved_by and f"moved to zone {zone} to follow {moved_by}")))
+            or None,
         )
         if not size or not (section.watch or section.effective_scope == "turn"):
             return row
-        note = max(count(Change("replaced", passage).shown(wording)) for passage in passages[name])
-        here = prepared.rendered.chain.tokens() - offsets.get(name, 0) if delivery == "rewrite" else note
-        return replace(row, change_tokens=here, change_tokens_two_zones=(dynamic if zone > 1 else sum(tokens.values())))
+        change_tokens = max(count(Change("replaced", each).shown(update.head.wording)) for each in passages[name])
+        if delivery == "rewrite":
+            change_tokens = prepared.rendered.chain.tokens() - offsets.get(name, 0)
+        return replace(
+            row, change_tokens=change_tokens, change_tokens_two_zones=dynamic if zone > 1 else sum(tokens.values())
+        )
 
     return tuple(described(*each) for each in placed)
 
 
+def _lasting_delivery(section: Section, tokens: int, prepared: Prepared) -> str:
+    """Small text in the head of a model that old copies mislead is changed by writing the head anew."""
+    is_rewritten = section.delivery == "auto" and 0 < tokens <= prepared.request.profile.latest_up_to
+    return "rewrite" if section.delivery == "rewrite" or (is_rewritten and callable(section.content)) else "append"
+
+
 def _offsets(prepared: Prepared) -> dict[str, int]:
-    head, chain, ends = prepared.update.head, prepared.rendered.chain, prepared.markers.landmarks.zone_ends
-    starts = {zone: chain.tokens(end - 1) for zone, end in ends.items()}
-    starts[USER_TURN] = chain.tokens(max(ends.values(), default=-1))
+    head, chain, blocks = prepared.update.head, prepared.rendered.chain, prepared.rendered.head_blocks
+    starts = {block.zone: chain.tokens(at - 1) for at, block in reversed(blocks.items())}
+    starts[USER_TURN] = chain.tokens(max(blocks, default=-1))
     offsets: dict[str, int] = {}
     for passage in head.passages:
         if passage.zone in starts:
@@ -151,13 +179,15 @@ def _offsets(prepared: Prepared) -> dict[str, int]:
 
 
 def _breakpoints(prepared: Prepared) -> Iterator[Breakpoint]:
-    marks = prepared.markers.landmarks
-    names = {marks.last_tool: "tools", marks.tail: "tail"} | dict.fromkeys(marks.previous, "previous tail")
-    names |= {end: f"zone {zone}" for zone, end in marks.zone_ends.items()}
-    for at, ttl in prepared.markers.marks.items():
-        theirs = at in prepared.markers.callers
+    markers = prepared.markers
+    for at, ttl in sorted(markers.marks.items()):
+        chosen = markers.chosen.get(at)
         yield Breakpoint(
-            names.get(at, "a message" if theirs else "tail"), ttl, prepared.rendered.chain.tokens(at), theirs
+            after=chosen.after if chosen else "a message",
+            ttl=ttl,
+            tokens=prepared.rendered.chain.tokens(at),
+            callers=at in markers.callers,
+            reason=chosen.reason if chosen else "the caller marked it",
         )
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ...plain import Json
 from ...request_log import LOG_VERSION
 from ...wire.base import Reply, field, given
+from ...wire.bodies import body_of
 from ...wire.copying import Copier
 from ..setup import Options
 from ..stages.finish import Prepared
@@ -22,18 +24,23 @@ def is_whole(response: Any) -> bool:
     return any(part is not None for part in (field(response, "content"), field(response, "output"), *said))
 
 
-def log_record(prepared: Prepared, options: Options, reply: Reply, response: Any) -> Json:
+def log_record(
+    prepared: Prepared, options: Options, reply: Reply, response: Any, sent_instead: Mapping[str, Any] | None
+) -> Json:
+    """Return the record of a call. `sent_instead` is the body that went out in shadow mode."""
     wire, head = prepared.request.wire, prepared.update.head
-    sent = {**prepared.body, **(prepared.body.get("extra_body") or {}), "extra_body": None}
+    sent = body_of(sent_instead or prepared.body)
+    passages = () if sent_instead else head.passages
     return {
         "warmprompt_log": LOG_VERSION,
         "time": prepared.request.now,
         "api": options.api,
+        **({"as_written": True} if sent_instead else {}),
         "route": options.route,
         "request": _without_secrets(Copier(wire).copy({key: value for key, value in sent.items() if given(value)})),
         "usage": Copier(wire).copy(wire.raw_usage(response)),
         "response_id": reply.id,
-        "sections": {passage.name: passage.shown(head.wording)[:_OPENING] for passage in head.passages},
+        "sections": {passage.name: passage.shown(head.wording)[:_OPENING] for passage in passages},
     }
 
 

@@ -1,100 +1,344 @@
-"""Stage 5: edit the history: remove the thinking that the provider would refuse."""
+"""Stage 6: edit the history: write in the notes, clear old results, and remove thinking that would be refused."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress, count
+from operator import attrgetter, is_not
 
 from ...cache.blocks import Block
 from ...events import Event
 from ...plain import short_digest
-from ...wire.copying import Copier
-from ...wire.history_modes import InConversation
-from ..content.history import Message
-from ..content.notes import joined
-from ..content.thinking import invalid_thinking_end
-from ..content.tools import tool_message
+from ...wire.history_modes import InConversation, InThread
+from ..content.annotate import Addition, Annotated, Annotator
+from ..content.clearing import Clearing, cleared, next_clearing
+from ..content.head import RenderedHead, render_head
+from ..content.history import Message, holds, indexes_with, reply_start
+from ..content.notes import Change, joined
+from ..content.thinking import CheckedThinking, Place, ThinkingRules, check_thinking, head_key, signatures_in
+from ..content.tools import deferred_tools, tool_blocks
 from ..setup import Setup
-from ..state.branches import Digests, Receipt, SentRequest
-from ..state.state import WorkCache
+from ..state.branches import PREFIX_OF_BRANCH, Digests, Receipt, SentRequest
+from ..state.state import State, WorkCache
 from .match import Match
+from .observe import Observation
 from .parse import ParsedRequest
 from .update import Update
+
+_NOT_CLEARED = "Tool results are not cleared: that would spoil thinking, and the server cannot do it for this request."
 
 
 @dataclass(frozen=True, kw_only=True)
 class EditedHistory:
-    """The caller's messages as they are sent, and the prefix that they follow."""
+    """The messages as they are sent, and the prefix that they follow."""
 
+    head: RenderedHead
     messages: Sequence[Message]
-    system: Message  #: Never handed out, so that the next request can reuse it.
+    annotated: dict[int, Annotated]
+    thinking: CheckedThinking
     digests: Digests
     sent: tuple[SentRequest, ...]  #: The requests whose notes stay, and this one.
-    removed_thinking: bool
+    clearing: Clearing
+    clears_on_server: bool
+    spoils_cache: bool  #: It removes thinking, or clears results, that the last request had.
     events: tuple[Event, ...]
 
 
-def edit_history(request: ParsedRequest, match: Match, update: Update, setup: Setup, work: WorkCache) -> EditedHistory:
-    """Remove thinking that was made under another prefix."""
-    profile, earlier = request.profile, update.earlier
-    system = _system(request, update, work.system)
-    digests = _digests(request, match, update, system)
-    style = (profile.binds_thinking, profile.system_notes, profile.markers)
-    head_digest = short_digest(f"{digests.tools} {digests.system} {style}")
-    if update.tools.replaces_head and any(each.tools for each in earlier):
-        earlier = tuple(replace(each, tools=None, head_digest=0) for each in earlier)
-    before = end = earlier[-1].thinking_removed_until if earlier else 0
-    if profile.binds_thinking and request.is_inline:
-        needs_record = setup.options.needs_record
-        end = invalid_thinking_end(request.messages, earlier, head_digest, match.edited, needs_record=needs_record)
-    attempt = match.unanswered if update.keeps_head else None
-    if attempt and attempt.head_digest == head_digest and request.is_inline:  # else it was a side call
-        before, end = max(before, attempt.thinking_removed_until), max(end, attempt.thinking_removed_until)
-    count = request.reply_index
-    if not request.is_inline:  # beyond every history that a caller could send
-        count = max(count, earlier[-1].message_count if earlier else 0) + 1
-    handles = (short_digest(request.mode.id),) if isinstance(request.mode, InConversation) else ()
-    this = SentRequest(
-        message_count=count,
-        head_digest=head_digest,
-        thinking_removed_until=end if request.is_inline else 0,
-        note=update.note,
-        tools=update.tools.change,
-        note_tokens=request.counter.text(joined(update.note, update.head.wording)) if update.note else 0,
-        receipt=Receipt(stored=request.mode.stored, handles=handles),
+def edit_history(
+    request: ParsedRequest,
+    match: Match,
+    observed: Observation,
+    update: Update,
+    *,
+    setup: Setup,
+    state: State,
+    work: WorkCache,
+) -> EditedHistory:
+    """Make the messages to send from the caller's, which are not changed."""
+    head = _rendered_head(request, update, work)
+    digests = _digests(request, match, update, head)
+    earlier = _without_passing_text(update.earlier, drops_tool_changes=update.tools.replaces_head)
+    annotator = Annotator(request.wire, request.profile, update.head, work.annotated)
+    has_lead = request.is_inline and not (earlier and earlier[0].lapsed is not None)
+    messages = annotator.annotated(
+        request.messages, _additions(request, update, earlier), update.head.lead if has_lead else ""
     )
-    messages = list(request.messages)
-    for index, message in enumerate(messages[: this.thinking_removed_until]):
-        if message.signature is not None:
-            if message.without_thinking is None:
-                message.without_thinking = Message.of(request.wire, request.wire.without_thinking(message.payload))
-            messages[index] = message.without_thinking
-    report = f"Thinking was removed from the first {end} messages: the prefix that it was made under is gone."
+
+    events: list[Event] = []
+    clearing, on_server = _clearing(request, match, observed, update, setup, events)
+    if clearing.until and not on_server:
+        messages = _with_cleared(messages, request, clearing, on_server=False)
+    judge = _Judge(request, match, update, head, messages, digests, setup, state)
+    thinking = check_thinking(messages, judge.rules(), work.thinking)
+    messages = thinking.messages
+    if clearing.until and on_server:
+        messages = _with_cleared(messages, request, clearing, on_server=True)
+    if request.profile.clear_at:
+        messages = _without_expired_text(messages)
+    if thinking.removed:
+        blocks = (
+            "1 thinking block was" if len(thinking.removed) == 1 else f"{len(thinking.removed)} thinking blocks were"
+        )
+        events.append(Event("thinking", f"{blocks} removed: the prefix that it was made under is gone."))
+
+    this = _this_request(request, match, update, earlier, thinking)
     return EditedHistory(
+        head=head,
         messages=messages,
-        system=system,
+        annotated=annotator.made,
+        thinking=thinking,
         digests=digests,
-        sent=(*earlier, attempt if attempt and attempt == this else this),
-        removed_thinking=end > before,
-        events=(Event("thinking", report),) if end > before else (),
+        sent=(*earlier, this),
+        clearing=clearing,
+        clears_on_server=on_server,
+        spoils_cache=bool(thinking.removed) or any(event.kind == "cleared" for event in events),
+        events=tuple(events),
     )
 
 
-def _system(request: ParsedRequest, update: Update, kept: Message | None) -> Message:
-    wire = request.wire
-    parts = [] if update.head_is_held else [*map(wire.text, update.head.system_zones.values()), *request.system_extras]
-    payload = wire.message("system", parts)
-    return kept if kept and kept.payload == payload else Message.of(wire, Copier(wire).copy(payload))
+def _rendered_head(request: ParsedRequest, update: Update, work: WorkCache) -> RenderedHead:
+    if update.head_is_held:
+        return RenderedHead(update.head, request.system, style=(), messages=(), origins=(), is_callers=False)
+    head = update.head
+    if not request.is_inline and head.is_held:  # a summary has replaced it, so it goes in the API's own field
+        head = replace(head, among_messages=False, shape=None, blocks=tuple(each for each in head.blocks if each.text))
+    return render_head(head, request.system, request.wire, request.profile, work.head)
 
 
-def _digests(request: ParsedRequest, match: Match, update: Update, system: Message) -> Digests:
+def _digests(request: ParsedRequest, match: Match, update: Update, head: RenderedHead) -> Digests:
     def of(blocks: Sequence[Block]) -> int:
-        return short_digest(" ".join(str(block.digest) for block in blocks))
+        return short_digest(" ".join(map(str, map(attrgetter("digest"), blocks))))
 
-    tools = [tool_message(request.wire, text).blocks[0] for text in update.tools.declared]
+    system = [block for message in head.messages for block in message.blocks]
     return Digests(
-        model=of(request.settings[:1]),
-        tools=of([block for block in tools if block.kind == "tool"]),
+        model=request.model_digest,
+        tools=of(tool_blocks(request.wire, update.tools.declared)),
         settings=of(request.settings[1:]),
-        system=match.branch.digests.system if match.branch and update.head_is_held else of(system.blocks),
+        system=match.branch.digests.system if match.branch and update.head_is_held else of(system),
     )
+
+
+def _without_passing_text(earlier: tuple[SentRequest, ...], *, drops_tool_changes: bool) -> tuple[SentRequest, ...]:
+    if earlier and earlier[-1].latest and not earlier[-1].stays:
+        earlier = (*earlier[:-1], replace(earlier[-1], latest=()))
+    if drops_tool_changes and any(each.tools for each in earlier):
+        return tuple(replace(each, tools=None) for each in earlier)
+    return earlier
+
+
+def _additions(request: ParsedRequest, update: Update, earlier: Sequence[SentRequest]) -> list[Addition]:
+    additions: list[Addition] = []
+    is_explained = head_explains = bool(update.head.explains)
+    for sent in earlier:
+        if sent.note or sent.tools or sent.scoped:
+            explains = bool(sent.note) and not is_explained
+            additions.append(Addition(sent.message_count, sent.note, (), sent.scoped, sent.tools, explains))
+            is_explained |= explains
+        if sent.stays:
+            additions.append(Addition(sent.latest_after, latest=sent.latest))
+        if not head_explains and sent.hides_earlier:
+            is_explained = False
+    if not request.is_inline:  # the server has those
+        additions = []
+    if update.note or update.tools.change or update.scoped:
+        explains = bool(update.note) and not is_explained
+        additions.append(Addition(request.reply_index, update.note, (), update.scoped, update.tools.change, explains))
+    if update.latest:
+        additions.append(Addition(update.latest_after, latest=update.latest))
+    return additions
+
+
+def _clearing(
+    request: ParsedRequest, match: Match, observed: Observation, update: Update, setup: Setup, events: list[Event]
+) -> tuple[Clearing, bool]:
+    """How far results are cleared, and whether by the server, which keeps thinking valid."""
+    keep, earlier = setup.options.keep_results, observed.earlier
+    if keep is None or not request.is_inline:
+        return Clearing(), False
+    binds = request.profile.binds_thinking
+    on_server = binds and setup.options.route == "direct" and request.wire.can_clear_on_server(request.body)
+    before = Clearing(earlier.cleared, earlier.clearing_debt) if earlier else Clearing()
+    if earlier and (not observed.is_follow_up or request.parts.repeats):
+        return before, on_server
+    if binds and not on_server and indexes_with(request.messages, "has_thinking"):
+        events.append(Event("cleared", _NOT_CLEARED))
+        return before, False
+    is_warm = (
+        earlier
+        and not match.expired
+        and observed.trace.shared >= before.until
+        and earlier.head_digest == update.head.digest
+    )
+    clearing = next_clearing(
+        request.messages[: request.reply_index], before if is_warm else None, keep, request.profile, request.counter
+    )
+    if holds(request.messages[before.until : clearing.until], "result"):
+        events.append(Event("cleared", f"The tool results in the first {clearing.until} messages were cleared."))
+    return clearing, on_server
+
+
+def _with_cleared(
+    messages: list[Message], request: ParsedRequest, clearing: Clearing, *, on_server: bool
+) -> list[Message]:
+    # Notes add messages, but never replies.
+    replies = sum(message.role == "assistant" for message in request.messages[: clearing.until])
+    result = list(messages)
+    for index, message in enumerate(messages):
+        if message.role != "assistant":
+            result[index] = cleared(message, request.wire, on_server=on_server)
+        elif (replies := replies - 1) < 0:
+            break
+    return result
+
+
+def _without_expired_text(messages: Sequence[Message]) -> list[Message]:
+    """A message for one turn is sent for good, but once a user turn follows, it is no part of the prompt."""
+    last_user = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
+    return [
+        message.derived("expired", lambda _: Message(_.role, _.payload, []))
+        if index < last_user and message.payload.get("clear_at") == "next_user_message"
+        else message
+        for index, message in enumerate(messages)
+    ]
+
+
+def _this_request(
+    request: ParsedRequest, match: Match, update: Update, earlier: Sequence[SentRequest], thinking: CheckedThinking
+) -> SentRequest:
+    def tokens(note: Sequence[Change]) -> int:
+        return request.counter.text(joined(note, update.head.wording)) if note else 0
+
+    message_count, last_message = request.reply_index, 0
+    if isinstance(request.mode, InThread):  # as in a replay: the reply before it is one message
+        message_count += (earlier[-1].message_count if earlier else 0) + 1
+        last_message = request.messages[request.reply_index - 1].digest % 2**32 if request.reply_index else 0
+    elif not request.is_inline:  # beyond every history that a caller could send
+        message_count = max(message_count, earlier[-1].message_count if earlier else 0) + 1
+    inherited = frozenset() if update.earlier else match.omitted_thinking
+    omitted = (thinking.rules.omitted - match.omitted_thinking) | thinking.removed | inherited
+    this = SentRequest(
+        message_count=message_count,
+        prefix=thinking.positions[-1].prefix if request.is_inline else PREFIX_OF_BRANCH,
+        last_thinking=thinking.positions[-1].previous,
+        removed_thinking=tuple(sorted(omitted)),
+        note=update.note,
+        scoped=update.scoped,
+        tools=update.tools.change,
+        latest=update.latest,
+        latest_after=update.latest_after,
+        note_tokens=tokens([change for change in update.note if change.passage.delivery != "append"]),
+        appended_tokens=tokens([change for change in update.note if change.passage.delivery == "append"]),
+        last_message=last_message,
+        follows_edited_reply=match.has_other_reply,
+        receipt=Receipt(
+            stored=request.mode.stored,
+            handles=(short_digest(request.mode.id),) if isinstance(request.mode, InConversation) else (),
+        ),
+    )
+    attempt = match.unanswered if update.keeps_head else None
+    return (
+        attempt
+        if attempt and attempt == this and attempt.latest == this.latest and not attempt.receipt.refused
+        else this
+    )
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Decides on thinking that is seen for the first time, from what is known of the request that it may answer."""
+
+    request: ParsedRequest
+    match: Match
+    update: Update
+    head: RenderedHead
+    messages: Sequence[Message]
+    digests: Digests
+    setup: Setup
+    state: State
+
+    def rules(self) -> ThinkingRules:
+        request, declared = self.request, self.update.tools.declared
+        blocks = [
+            *tool_blocks(request.wire, declared),
+            *(block for each in self.head.messages for block in each.blocks),
+        ]
+        return ThinkingRules(
+            wire=request.wire,
+            head_key=head_key(blocks),
+            deferred_tools=deferred_tools(request.wire, declared),
+            binds=request.profile.binds_thinking and request.is_inline,
+            omitted=self._omitted(),
+            bindings=self.state.bindings,
+            summaries=self.state.summaries,
+            judge=self._is_valid,
+            keeps_foreign=self._keeps_foreign,
+        )
+
+    def _omitted(self) -> frozenset[int]:
+        request, match, refused = self.request, self.match, self.setup.habits.refused_thinking
+        omitted: frozenset[int] = frozenset()
+        if request.profile.binds_thinking or request.parts.repeats:
+            omitted = match.omitted_thinking
+        if match.unanswered and request.parts.repeats:
+            omitted |= frozenset(match.unanswered.removed_thinking)
+        if refused:
+            messages = (request.messages[index] for index in indexes_with(request.messages, "has_thinking"))
+            omitted |= {each for message in messages for each in signatures_in(message) if refused.holds(each)}
+        return omitted
+
+    def _is_valid(self, place: Place) -> bool | None:
+        history, match = self.request.messages, self.match
+        index = next(at for at in range(len(history) - 1, -1, -1) if history[at] is self.messages[place.message])
+        start = reply_start(history, index)
+        sent = next((each for each in reversed(match.answered) if each.message_count <= index), None)
+        if sent is None or sent.message_count < start or not self._could_have_made(sent, index, place.signature):
+            return None
+        if sent.prefix == PREFIX_OF_BRANCH:
+            return self._repeats_branch(sent, index)
+        return sent.prefix in place.prefixes and place.previous in (
+            0,
+            sent.last_thinking,
+            self._previous_in_reply(index, start),
+        )
+
+    def _previous_in_reply(self, index: int, start: int) -> int:
+        earlier = [each for message in self.request.messages[start:index] for each in signatures_in(message)]
+        return earlier[-1] if earlier else 0
+
+    def _could_have_made(self, sent: SentRequest, index: int, signature: int) -> bool:
+        receipt, edited, history = sent.receipt, self.match.edited, self.request.messages
+        if signature in receipt.signatures:
+            return True
+        if edited is not None and {each.role for each in history[sent.message_count : edited + 1]} == {"assistant"}:
+            return False  # its reply was edited, or a later one has moved into its place
+        if self.setup.options.needs_record:  # the block may be from another worker's attempt
+            return False
+        return not receipt.signatures if receipt.recorded else not receipt.unanswered
+
+    def _repeats_branch(self, sent: SentRequest, index: int) -> bool:
+        """Whether all that precedes a reply is sent as its branch sent it."""
+        branch, update = self.match.branch, self.update
+        if not branch or not update.keeps_head or not any(each.receipt is sent.receipt for each in update.earlier):
+            return False
+        escaped = update.head.wording.escaped
+        user_texts = (
+            block.text
+            for each in self.request.messages[:index]
+            if each.has_tag
+            for block in each.blocks
+            if block.kind == "text"
+        )
+        if branch.head.shape is None and any(escaped(text) != text for text in user_texts):
+            return False  # the release that wrote this head escaped nothing
+        return (branch.digests.tools, branch.digests.system) == (self.digests.tools, self.digests.system)
+
+    def _keeps_foreign(self, index: int) -> bool:
+        """Thinking that was made without us is bound to the request as written. So it stays if we change nothing."""
+        if self.setup.identity == "object" and self.state.branches:
+            return False  # it may be ours after all, and no retry stands behind a wrong guess
+        given = self.request.messages
+        first_change = next(compress(count(), map(is_not, self.messages, given)), len(given))
+        return (
+            self.head.is_callers and self.update.tools.declared == self.request.toolset.texts and index < first_change
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...assembly.budget import Budget
 from ...assembly.evaluation import CachedValue, Evaluation
@@ -21,9 +21,12 @@ class SectionValues:
     """What the prompt says now."""
 
     by_section: Mapping[str, CachedValue]
-    passages: Sequence[Passage]  #: Within the budget, and with the caller's own system prompt among them.
+    passages: Sequence[Passage]  #: Of the declared sections, within the budget.
     allowances: Mapping[str, int]  #: The tokens left to each passage that was cut.
     events: Sequence[Event]
+
+
+_NO_VALUES = SectionValues(by_section={}, passages=(), allowances={}, events=())
 
 
 async def evaluate(
@@ -31,17 +34,16 @@ async def evaluate(
 ) -> SectionValues:
     """Return the sections' values. With `refresh`, snapshots are computed again."""
     definition, profile = setup.definition, request.profile
+    if not definition.sections:
+        return _NO_VALUES
     earlier = match.branch or (state.branches[-1] if state.branches else None)
+    if setup.identity == "id" and not (match.is_continued or request.parts.repeats):
+        earlier = None  # it may be another user's, so not even a section that fails falls back on it
     values = await evaluation.values(earlier.values if earlier else {}, refresh=refresh)
     limit = int(definition.budget * profile.window if definition.budget <= 1 else definition.budget)
     budget = Budget(limit, definition.by_name, request.counter, profile.wording)
-    passages = definition.passages(values, _callers_system(request, match))
-    passages, allowances, events = budget.fit(passages, earlier.allowances if earlier else {})
-    return SectionValues(by_section=values, passages=passages, allowances=allowances, events=events)
-
-
-def _callers_system(request: ParsedRequest, match: Match) -> Sequence[Passage]:
-    """A continuation that has no system prompt of its own counts on the one that the server holds."""
-    if request.is_inline or request.parts.system or not match.branch:
-        return request.system
-    return [passage for passage in replace(match, unsure=()).visible.values() if passage.section == CALLERS_SYSTEM]
+    # The caller's own system prompt takes up room, but is never cut.
+    callers = Passage(CALLERS_SYSTEM, request.system.text, zone=3)
+    fitted = budget.fit([*definition.passages(values), callers], earlier.allowances if earlier else {})
+    passages = [passage for passage in fitted.passages if passage is not callers]
+    return SectionValues(by_section=values, passages=passages, allowances=fitted.allowances, events=fitted.events)

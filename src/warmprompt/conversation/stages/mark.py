@@ -1,121 +1,170 @@
-"""Stage 7: choose the cache markers and their lifetimes."""
+"""Stage 8: place the cache markers that are expected to save more than they cost."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from operator import attrgetter
+from dataclasses import dataclass, field
 
-from ...cache.lifetimes import choose_lifetimes
-from ...cache.plan import Landmarks, marker_place, on_thread, plan
+from ...cache.lifetimes import Storage, nearest_lifetime
+from ...cache.plan import Candidate, choose_markers, marker_place, on_thread
 from ...cache.rules import marker_violations, unanswered_calls
-from ...cache.simulate import Cache
+from ...cache.simulate import Entry
 from ...errors import RequestError
 from ...events import Event
-from ...wire.history_modes import InThread
+from ...habits.habit import Sighting
+from ..content.history import indexes_with, reply_start
 from ..setup import Setup
 from ..state.state import State
+from .bets import Bets
+from .edit import EditedHistory
 from .match import Match
+from .observe import Observation
 from .parse import ParsedRequest
 from .render import Rendered
+from .update import Update
+
+#: After this many calls that paid for writes and read nothing, markers are placed only now and then, as a test.
+_MOST_UNREAD, _TEST_EVERY = 4, 32
+_UNREAD = (
+    "No markers are placed: the last calls were billed for cache writes, and read nothing of what they should have. "
+    "Look for a gateway that reroutes or rewrites requests."
+)
+_REFUSED = "This model takes no cache marker, so the request's own were removed."
 
 
 @dataclass(frozen=True, kw_only=True)
 class MarkerPlan:
-    """Lifetimes by block position."""
+    """Which blocks get a marker, and why."""
 
-    marks: Mapping[int, str]
+    marks: Mapping[int, str]  #: Lifetimes by position.
+    chosen: Mapping[int, Candidate] = field(default_factory=dict)
     own: Mapping[int, str]  #: The markers that the blocks came with.
-    callers: frozenset[int]
-    landmarks: Landmarks
-    has_paused: bool
+    callers: Mapping[int, str]  #: All of the caller's, at the places that stand for theirs.
+    automatic: bool = False  #: The provider is to place one at the end, where no block takes ours.
+    storage: Storage | None = None  #: Of the history.
+    sightings: Mapping[int, Sighting] = field(default_factory=dict)
+    head_end: int | None = None  #: The key of the head's end.
+    entries: dict[int, Entry]  #: What is known to be stored, by this conversation and by others.
     events: tuple[Event, ...]
 
 
-def place_markers(request: ParsedRequest, match: Match, rendered: Rendered, setup: Setup, state: State) -> MarkerPlan:
-    """Keep the caller's markers, made legal, and put ours in the slots that remain."""
-    profile, chain, chosen_ttl = request.profile, rendered.chain, setup.options.ttl
-    landmarks = Landmarks(
-        last_tool=rendered.row.tools[-1] if rendered.row.tools else None,
-        zone_ends=rendered.zone_ends,
-        previous=_earlier_ends(request, rendered, Cache(state.entries)) if request.is_inline else (),
-        tail=None if request.head_only else rendered.last_lasting_block,
-    )
-    has_paused = state.has_paused or match.expired
-    ttl = (profile.markers and request.parts.inherited_ttl) or chosen_ttl
-    # A thread's head keeps its markers, and a longer lifetime may not follow them.
-    may_lengthen = has_paused and not isinstance(request.mode, InThread)
-    head_life, tail_life = choose_lifetimes(ttl, profile, has_paused=may_lengthen)
-    events = []
-    if chosen_ttl not in ("auto", tail_life.name):
-        instead = f"{tail_life.name} is used" if profile.markers else "its cache is automatic"
-        events.append(Event("ttl", f"This model cannot be given ttl={chosen_ttl!r}; {instead}."))
+def place_markers(
+    request: ParsedRequest,
+    match: Match,
+    observed: Observation,
+    update: Update,
+    history: EditedHistory,
+    *,
+    rendered: Rendered,
+    setup: Setup,
+    state: State,
+) -> MarkerPlan:
+    """Weigh each place by the prompt's habit. The caller's own markers are hints."""
+    profile, chain, habit = request.profile, rendered.chain, observed.habit
     own = chain.own_markers()
-    callers = own | {
-        landmarks.zone_ends[zone]: each for zone, each in request.system_marks.items() if zone in landmarks.zone_ends
-    }
-    if request.toolset.marker and landmarks.last_tool and (profile.marks_tools or not profile.markers):
-        callers[landmarks.last_tool] = request.toolset.marker
-    elif request.toolset.marker:
-        events.append(Event("tools", "This route takes no marker on tools; the one after zone 1 covers them."))
-    faults = list(_faults(request, match, rendered, callers, is_fork=state.is_fork))
-    if faults and setup.definition.strict:
-        raise RequestError(f"The request breaks a rule of the provider: {faults[0].removesuffix(' (repaired)')}.")
-    events += [Event("violation", f"The request breaks a rule of the provider: {fault}.") for fault in faults]
-    marks = callers
-    if profile.markers:
-        asked = profile.lifetime(request.parts.automatic) if chosen_ttl == "auto" else tail_life
-        tail_ttl = max(tail_life, asked, key=attrgetter("seconds")).name
-        marks = plan(chain, landmarks, callers, head_life.name, tail_ttl, profile)
-        if request.mode.stored and profile.cache == "breakpoints":
-            marks = on_thread(marks, rendered.row.messages.start, profile, continues=not request.is_inline)
+    callers = own | _callers_head_marks(request, history, rendered)
+    events = [*_ttl_events(request, setup), *_violations(request, match, rendered, callers, setup, state)]
+    entries = _known_entries(request, rendered, setup, state)
+    if not profile.markers:
+        if profile.refuses_markers and (callers or request.parts.automatic):
+            events.append(Event("markers", _REFUSED))
+        marks = {} if profile.refuses_markers else callers
+        return MarkerPlan(marks=marks, own=own, callers=callers, entries=entries, events=tuple(events))
+
+    bets = Bets(
+        request=request,
+        observed=observed,
+        update=update,
+        rendered=rendered,
+        setup=setup,
+        callers=callers,
+        entries=entries,
+        saved=state.ledger.saved,
+        cleared=history.clearing.until,
+    )
+    chosen = choose_markers(chain, bets.candidates(), profile)
+    if habit.unread >= _MOST_UNREAD and habit.calls % _TEST_EVERY > 1:
+        chosen = {}
+        events.append(Event("markers", _UNREAD))
+    automatic = profile.cache == "exact" and _is_unmarkable(request, rendered, chosen)
+    if automatic:  # which takes one of the writes
+        chosen = dict(list(chosen.items())[: profile.max_markers - 1])
+    if request.mode.stored and profile.cache == "breakpoints":
+        chosen = on_thread(chosen, rendered.row.messages.start, profile, continues=not request.is_inline)
     return MarkerPlan(
-        marks=marks,
+        marks={at: candidate.lifetime.name for at, candidate in chosen.items()},
+        chosen=chosen,
         own=own,
-        callers=frozenset(callers),
-        landmarks=landmarks,
-        has_paused=has_paused,
+        callers=callers,
+        automatic=automatic,
+        storage=bets.storage,
+        sightings=bets.sightings,
+        head_end=chain.keys[rendered.row.system[-1]] if rendered.row.system else None,
+        entries=entries,
         events=tuple(events),
     )
 
 
-def _earlier_ends(request: ParsedRequest, rendered: Rendered, cache: Cache) -> tuple[int, ...]:
-    """The ends of the last unanswered request, which may never have arrived, and of the last answered one.
-
-    What this request itself would store is passed over, so that its retry has the same markers.
-    """
-    chain, start, profile = rendered.chain, rendered.row.messages.start, request.profile
-    blocks = chain.blocks
-    back = range(marker_place(chain, rendered.last_lasting_block, profile) or 0, start, -1)
-    reply = next((at for at in back if blocks[at].role == "assistant" != blocks[at - 1].role), start)
-    reply_end = next((at for at in back if blocks[at].role == "assistant"), start - 1)
-    # A paused turn was sent again, so an answered request can end inside the reply.
-    ends = [*cache.stored(chain, (at for at in range(back.start - 1, reply - 1, -1) if not blocks[at].ttl))]
-    unanswered = next((at for at in ends if at > reply_end), -1)
-    paused = (at for at in ends if at <= reply_end)
-    # An entry may be forgotten here and alive there: the last request then ended before the last reply.
-    before_reply = next(cache.stored(chain, range(reply - 1, start - 1, -1)), reply - 1)
-    found = [unanswered, next(paused, None) or before_reply]
-    if not profile.marks_tool_use:  # an unanswered request's marker, too, can have stepped back into the reply
-        found.append(before_reply)
-    return tuple(at for at in found if at >= start)
+def _callers_head_marks(request: ParsedRequest, history: EditedHistory, rendered: Rendered) -> dict[int, str]:
+    marks = {}
+    if not history.head.is_callers:
+        zone_ends = {block.zone: at for at, block in rendered.head_blocks.items()}
+        marks = {zone_ends[zone]: ttl for zone, ttl in request.system.marks.items() if zone in zone_ends}
+    if request.toolset.marker and rendered.row.tools:
+        marks[rendered.row.tools[-1]] = request.toolset.marker
+    return marks
 
 
-def _faults(
-    request: ParsedRequest, match: Match, rendered: Rendered, callers: Mapping[int, str], *, is_fork: bool
-) -> Iterator[str]:
+def _known_entries(request: ParsedRequest, rendered: Rendered, setup: Setup, state: State) -> dict[int, Entry]:
+    shared, entries = setup.habits.laid_out, dict(state.entries)
+    keys = list(filter(shared.holds, rendered.chain.keys))
+    for key in [*keys[:4], *keys[4:][-4:]]:  # those in between are never the longest that can be read
+        entry, own = shared.get(key), entries.get(key)
+        if entry and entry.ready <= request.now <= entry.expires and not (own and own.expires >= entry.expires):
+            entries[key] = entry
+    return entries
+
+
+def _is_unmarkable(request: ParsedRequest, rendered: Rendered, chosen: Mapping[int, Candidate]) -> bool:
+    """Whether the history should be stored to its end, which is a tool's output that takes no marker."""
+    tail = rendered.last_lasting_block
+    wants_tail = any(candidate.after == "tail" for candidate in chosen.values())
+    is_result = rendered.chain.blocks[tail].kind == "result"
+    return wants_tail and is_result and marker_place(rendered.chain, tail, request.profile) != tail
+
+
+def _ttl_events(request: ParsedRequest, setup: Setup) -> Iterator[Event]:
+    ttl, profile = setup.options.ttl, request.profile
+    if ttl != "auto" and (used := nearest_lifetime(ttl, profile).name) != ttl:
+        instead = f"{used} is used" if profile.markers else "its cache is automatic"
+        yield Event("ttl", f"This model cannot be given ttl={ttl!r}; {instead}.")
+
+
+def _violations(
+    request: ParsedRequest, match: Match, rendered: Rendered, callers: Mapping[int, str], setup: Setup, state: State
+) -> list[Event]:
     """What a provider would refuse in the caller's markers, and in the messages that are new."""
     start, profile = match.shared_messages if request.is_inline else 0, request.profile
-    recent = request.messages[max(0, start - 1) :]
-    unanswered = unanswered_calls([block for message in recent for block in message.blocks])
-    missing = f"the tool call {', '.join(unanswered)} has no result; add one for each call, even if only 'cancelled'"
-    if unanswered and is_fork:
-        raise RequestError(f"This fork cannot go on: {missing}.")
-    for fault in marker_violations(rendered.chain, callers, request.parts.automatic_under(profile), profile):
-        yield f"{fault} (repaired)"
-    for index, message in enumerate(request.messages[start:], start):
-        if message.fault:
-            yield f"message {index} {message.fault} (repaired)"
-    yield from request.wire.violations([message.payload for message in recent], profile)
-    if unanswered:
-        yield missing
+    automatic = request.parts.automatic_under(profile)
+    faults = [f"{fault} (repaired)" for fault in marker_violations(rendered.chain, callers, automatic, profile)]
+    faults += [
+        f"message {at} {request.messages[at].fault} (repaired)"
+        for at in indexes_with(request.messages, "fault")
+        if at >= start
+    ]
+    # With no earlier request to go by, the newest turns are checked.
+    recent = (
+        request.messages[max(0, start - 1) :]
+        if start or setup.identity == "object" or setup.definition.strict
+        else request.messages[reply_start(request.messages, request.turn_start) :]
+    )
+    faults += request.wire.violations([message.payload for message in recent], profile)
+    if unanswered := unanswered_calls([block for message in recent for block in message.blocks]):
+        faults.append(
+            f"the tool call {', '.join(unanswered)} has no result; add one for each call, even if only 'cancelled'"
+        )
+        if state.is_fork:
+            raise RequestError(f"This fork cannot go on: {faults[-1]}.")
+    if faults and setup.definition.strict:
+        raise RequestError(f"The request breaks a rule of the provider: {faults[0].removesuffix(' (repaired)')}.")
+    return [Event("violation", f"The request breaks a rule of the provider: {fault}.") for fault in faults]

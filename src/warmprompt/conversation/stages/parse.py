@@ -7,25 +7,23 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from ...assembly.passages import Passage
-from ...assembly.split import split_system
-from ...cache.blocks import TokenCounter
+from ...cache.blocks import TokenCounter, counter_for
 from ...cache.rows import Settings
 from ...errors import RequestError
-from ...plain import Json
+from ...habits.habit import Habit
+from ...plain import short_digest
 from ...profiles import Profile
 from ...wire import wire_for
 from ...wire.base import Parts, Wire
-from ...wire.copying import Copier, checked
+from ...wire.copying import checked
 from ...wire.history_modes import HistoryMode, Inline
-from ..content.history import History, Message, holds, note_target
+from ..content.head import is_callers
+from ..content.history import History, KeyMemory, Message, MessageReader, holds, note_target, reply_start, turn_start
+from ..content.prompt_identity import find_habit
+from ..content.system import CallersSystem
 from ..content.tools import Toolset
 from ..setup import Options, Setup
 from ..state.state import State, WorkCache
-
-
-class AlreadyPreparedError(RequestError):
-    """The request is one that `prepare` returned. A wrapped client sends it as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +39,14 @@ class ParsedRequest:
     counter: TokenCounter
     settings: Settings
     history: History
-    key_orders: dict[frozenset[Any], tuple[Any, ...]]
+    gained_keys: KeyMemory  #: From the messages that were read for the first time.
     toolset: Toolset
-    system: list[Passage]  #: The pieces of the caller's own system prompt.
-    system_marks: Mapping[int, str]  #: The zones whose ends the caller marked.
-    system_extras: list[Json]  #: Parts of it that are not plain text. They pass through, after the zones.
+    system: CallersSystem
+    habit: Habit  #: Of the prompt that it looks most like.
     reply_index: int  #: How many messages precede the reply. A prefill is part of the reply.
+    turn_start: int  #: The index of the first message after the newest reply.
     takes_note: bool  #: A note is legal at its end.
+    takes_user_text: bool  #: Text in the user's role is harmless there: it is not refused, and hides no reasoning.
 
     @property
     def mode(self) -> HistoryMode:
@@ -57,6 +56,10 @@ class ParsedRequest:
     def is_inline(self) -> bool:
         """Whether the request holds its whole history."""
         return isinstance(self.parts.history, Inline)
+
+    @property
+    def model_digest(self) -> int:
+        return short_digest(str(self.settings.model.digest))
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -76,17 +79,19 @@ def parse(
     profile = _profile(parts, setup.options)
     if isinstance(parts.history, Inline) and not profile.holds_history:
         parts = replace(parts, history=Inline())
-    key_orders = dict(state.key_orders)
-    history = work.history.updated(wire, parts.messages, Copier(wire, key_orders))
-    texts, extras = checked("The system prompt", lambda: _system(wire, parts))
-    if profile.wording.preamble and any(profile.wording.preamble in text for text, _ in texts):
-        raise AlreadyPreparedError(
+    toolset = work.toolset.updated(wire, parts.tools, (text for branch in state.branches for text in branch.tools))
+    boundary = setup.definition.boundary
+    system = checked("The system prompt", lambda: work.system.updated(wire, parts.system_messages, boundary))
+    if setup.definition.sections and _is_our_head(system, state):
+        raise RequestError(
             "This request was prepared already. Keep your own history, and pass that to prepare() each time."
         )
+    # A thread holds its system prompt, so a continuation shows none.
+    habit = setup.habits.get(state.traces[-1].habit) if state.traces and parts.continues and not system.blocks else None
+    habit = habit or find_habit(setup, parts.model, system, toolset)
+    reader = MessageReader(wire, state.keys, sorts_arguments=habit.sorts_arguments)
+    history = work.history.updated(parts.messages, reader)
     reply_index, takes_note = checked("The last reply", lambda: _place_for_reply(wire, history.messages))
-    if not profile.notes_after_results and holds(history.messages[reply_index - 1 : reply_index], "result"):
-        takes_note = False
-    system, system_marks = split_system(texts, setup.definition.boundary)
     return ParsedRequest(
         body=body,
         now=now,
@@ -94,16 +99,17 @@ def parse(
         wire=wire,
         parts=parts,
         profile=profile,
-        counter=TokenCounter(profile.tokenizer, setup.definition.tokenizer),
+        counter=counter_for(profile.tokenizer, setup.definition.tokenizer),
         settings=wire.settings(body, parts.model),
         history=history,
-        key_orders=key_orders,
-        toolset=work.toolset.updated(wire, parts.tools, (text for branch in state.branches for text in branch.tools)),
+        gained_keys=reader.gained,
+        toolset=toolset,
         system=system,
-        system_marks=system_marks,
-        system_extras=extras,
+        habit=habit,
         reply_index=reply_index,
-        takes_note=takes_note,
+        turn_start=turn_start(history.messages, reply_index),
+        takes_note=takes_note and not parts.repeats,
+        takes_user_text=_takes_user_text(wire, history.messages[:reply_index], profile, parts),
     )
 
 
@@ -128,17 +134,22 @@ def _profile(parts: Parts, options: Options) -> Profile:
     return profile
 
 
-def _system(wire: Wire, parts: Parts) -> tuple[list[tuple[str, str | None]], list[Json]]:
-    texts: list[tuple[str, str | None]] = []
-    extras = []
-    for part in Copier(wire).copy(parts.system):
-        if (text := wire.plain_text(part)) is not None:
-            texts.append((text, wire.marker_of(part)))
-        elif (ttl := wire.marker_of(part)) and wire.is_marker(part) and texts:
-            texts[-1] = texts[-1][0], ttl
-        else:
-            extras.append(part)
-    return texts, extras
+def _is_our_head(system: CallersSystem, state: State) -> bool:
+    heads = (each.head for each in state.branches if system.text and not all(map(is_callers, each.head.passages)))
+    return any(system.text == "\n\n".join(block.text for block in head.blocks if block.text) for head in heads)
+
+
+def _takes_user_text(wire: Wire, messages: Sequence[Message], profile: Profile, parts: Parts) -> bool:
+    if (profile.notes_after_results and not profile.user_turn_hides_reasoning) or not holds(messages[-1:], "result"):
+        return True
+    if not profile.notes_after_results:
+        return False
+    for message in reversed(messages):
+        if message.role == "user" and not holds([message], "result"):
+            return True
+        if message.role == "assistant" and (message.has_thinking or wire.has_reasoning(message.payload)):
+            return False
+    return not parts.continues  # else the server holds the start of this turn, with its reasoning
 
 
 def _place_for_reply(wire: Wire, messages: Sequence[Message]) -> tuple[int, bool]:
@@ -147,16 +158,12 @@ def _place_for_reply(wire: Wire, messages: Sequence[Message]) -> tuple[int, bool
     is_paused_turn = any(block.kind != "text" for message in trailing for block in message.blocks)
     if is_paused_turn:
         return len(messages), False
-    reply_index = last_reply_end = len(messages) - len(trailing)
-    while last_reply_end and messages[last_reply_end - 1].role != "assistant":
-        last_reply_end -= 1
-    last_reply_start = last_reply_end
-    while last_reply_start and messages[last_reply_start - 1].role == "assistant":
-        last_reply_start -= 1
+    reply_index = len(messages) - len(trailing)
+    last_reply_end = turn_start(messages, reply_index)
     # A server-side call that the user's next words have left behind is no longer waited for.
     newest_turn = messages[last_reply_end:reply_index]
     only_results = all(block.kind == "result" for message in newest_turn for block in message.blocks)
-    last_reply = [message.payload for message in messages[last_reply_start:last_reply_end]]
+    last_reply = [message.payload for message in messages[reply_start(messages, last_reply_end) : last_reply_end]]
     if only_results and wire.awaits_server(last_reply):
         return reply_index, False
     return reply_index, note_target(messages, reply_index, wire) is not None

@@ -1,4 +1,4 @@
-"""Stage 8: put the request to the model of the cache, for its cost, its miss and its keep-alives."""
+"""Stage 9: put the request to the model of the cache, for its cost, its miss and its keep-alives."""
 
 from __future__ import annotations
 
@@ -7,20 +7,17 @@ from functools import cached_property
 
 from ...cache.blocks import Chain
 from ...cache.causes import Cause, Comparison, miss_cause
-from ...cache.lifetimes import ping_delays
-from ...cache.simulate import Cache, Entry, Outcome, predicted_usage
-from ...profiles import Lifetime, Profile
+from ...cache.simulate import Cache, Entry, Outcome, predicted_usage, stored_without_markers
+from ...profiles import Profile
 from ...usage import Usage
-from ..setup import Setup
 from ..state.state import State
 from .edit import EditedHistory
 from .mark import MarkerPlan
 from .match import Match
+from .observe import Observation
 from .parse import ParsedRequest
 from .render import Rendered
-from .update import Update
 
-_MOST_ENTRIES = 32
 _CHANGES: tuple[Cause, ...] = ("model_changed", "tools_changed", "settings_changed", "system_changed")
 
 
@@ -33,9 +30,10 @@ class Prediction:
     scale: float
     outcome: Outcome
     cause: Cause | None
-    entries: dict[int, Entry]  #: The conversation's part of the cache afterwards.
+    entries: dict[int, Entry]  #: Those that it reads, renews or writes.
+    stored: tuple[int, int] | None  #: The position and key of the longest prefix that it leaves in the cache.
     ping_delays: list[float]
-    gone_at: float | None  #: When what it stores has surely expired.
+    gone_at: float | None  #: When that has surely expired.
 
     @cached_property
     def usage(self) -> Usage:
@@ -46,93 +44,105 @@ class Prediction:
 def predict(
     request: ParsedRequest,
     match: Match,
-    update: Update,
+    observed: Observation,
     history: EditedHistory,
     rendered: Rendered,
     *,
     markers: MarkerPlan,
-    setup: Setup,
     state: State,
 ) -> Prediction:
-    """Serve the request from a copy of the conversation's cache entries."""
-    cache, marks = Cache(dict(state.entries)), markers.marks
-    outcome = _serve(request, match, history, rendered.chain, markers, cache)
-    lifetime = request.profile.lifetime(marks[max(marks)] if marks else None)
-    delays = _ping_delays(request, rendered.chain, markers, lifetime, cache) if setup.options.keepalive else []
+    """Serve the request from a copy of the entries that are known."""
+    cache, chain, profile = Cache(dict(markers.entries)), rendered.chain, request.profile
+    marks = _storing(request, rendered, markers)
+    if request.is_inline:
+        outcome = cache.serve(chain, marks, profile, request.now, automatic=markers.automatic or not profile.markers)
+    else:
+        outcome = _from_server(request, match, history, chain)
+    touched = [at for at in dict.fromkeys([outcome.hit, *sorted(marks)]) if at >= 0 and chain.keys[at] in cache.entries]
+    entries = {chain.keys[at]: cache.entries[chain.keys[at]] for at in touched}
+    longest = min(max(touched), rendered.last_lasting_block) if touched else None
+    lifetime = profile.lifetime(marks[max(marks)] if marks else None)
+    delays = []
+    if (
+        markers.storage
+        and markers.storage.lifetime == lifetime
+        and longest in rendered.row.messages
+        and request.is_inline
+    ):
+        delays = markers.storage.ping_delays
+    if delays:  # count on their renewing it
+        key = chain.keys[max(touched)]
+        entries[key] = entries[key]._replace(expires=entries[key].expires + delays[-1])
     return Prediction(
-        chain=rendered.chain,
-        profile=request.profile,
+        chain=chain,
+        profile=profile,
         scale=state.scale,
         outcome=outcome,
-        cause=_cause(request, match, update, history, outcome, has_branches=bool(state.branches)),
-        entries=dict(list(cache.entries.items())[-_MOST_ENTRIES:]),
+        cause=_cause(request, match, observed, history, rendered, outcome, state),
+        entries=entries,
+        stored=None if longest is None else (longest, chain.keys[longest]),
         ping_delays=delays,
         gone_at=request.now + max(delays, default=0) + lifetime.gone_after if lifetime.gone_after else None,
     )
 
 
-def _serve(
-    request: ParsedRequest, match: Match, history: EditedHistory, chain: Chain, markers: MarkerPlan, cache: Cache
-) -> Outcome:
-    profile, last = request.profile, len(chain.blocks) - 1
-    lifetime = profile.lifetimes[0].name
-    if not request.is_inline:
-        head_end = next((at - 1 for at, block in enumerate(chain.blocks) if block.role in ("user", "assistant")), last)
-        held = history.sent[-2].receipt.tokens if len(history.sent) > 1 and not match.expired else 0
-        return Outcome(head_end if held else -1, held or None, {last: lifetime}, None)
-    if profile.markers:
-        return cache.serve(chain, markers.marks, profile, request.now)
-    ends = [last]
-    if profile.cache == "prefix":
-        ends = [*markers.landmarks.zone_ends.values(), markers.landmarks.tail or last, last]
-    return cache.serve(chain, dict.fromkeys(ends, lifetime), profile, request.now, automatic=True)
+def _storing(request: ParsedRequest, rendered: Rendered, markers: MarkerPlan) -> dict[int, str]:
+    """Where the provider stores: at our markers, and where it chooses to."""
+    profile = request.profile
+    if not profile.markers:
+        return stored_without_markers(rendered.row.system, rendered.chain, profile)
+    if markers.automatic or (request.parts.keeps_implicit and profile.cache == "exact"):
+        return {rendered.last_lasting_block: profile.lifetimes[0].name, **markers.marks}
+    return dict(markers.marks)
 
 
-def _ping_delays(
-    request: ParsedRequest, chain: Chain, markers: MarkerPlan, lifetime: Lifetime, cache: Cache
-) -> list[float]:
-    """Plan keep-alives, and count on their renewing the tail."""
-    marks, profile = markers.marks, request.profile
-    if not (marks and request.is_inline and request.wire.ping(dict(request.body), profile)):
-        return []
-    tail = max(marks)
-    if (entry := cache.entries.get(chain.keys[tail])) is None:
-        return []
-    outliving = max((at for at in marks if profile.lifetime(marks[at]).seconds > lifetime.seconds), default=-1)
-    delays = ping_delays(chain.tokens(), chain.tokens(tail) - chain.tokens(outliving), lifetime, profile)
-    cache.entries[chain.keys[tail]] = entry._replace(expires=entry.expires + max(delays, default=0))
-    return delays
+def _from_server(request: ParsedRequest, match: Match, history: EditedHistory, chain: Chain) -> Outcome:
+    last = len(chain.blocks) - 1
+    head_end = next((at - 1 for at, block in enumerate(chain.blocks) if block.role in ("user", "assistant")), last)
+    is_warm = len(history.sent) > 1 and not match.expired and match.branch and match.branch.digests == history.digests
+    held = history.sent[-2].receipt.tokens if is_warm else 0
+    return Outcome(head_end if held else -1, held or None, {last: request.profile.lifetimes[0].name}, None)
 
 
 def _cause(
     request: ParsedRequest,
     match: Match,
-    update: Update,
+    observed: Observation,
     history: EditedHistory,
+    rendered: Rendered,
     outcome: Outcome,
-    *,
-    has_branches: bool,
+    state: State,
 ) -> Cause | None:
-    if match.branch is None:
-        is_side_call = not update.tools.declared and all(message.role != "assistant" for message in request.messages)
-        return "messages_changed" if has_branches and not is_side_call else None
-    pairs = zip(_CHANGES, match.branch.digests, history.digests, strict=True)
-    changed = next((cause for cause, before, now in pairs if before != now), None)
-    edited = request.is_inline and match.shared_messages < min(len(match.branch.keys), request.reply_index - 1)
-    lost_notes = not update.keeps_head and any(each.note for each in match.sent)
-    only_newest_turn_dropped = changed is None and edited and _differs_in_newest_turn(match)
-    if changed is None and (edited or lost_notes or history.removed_thinking):
+    """A change is a miss if it makes the longest prefix that the earlier request stored unreadable."""
+    earlier, keys, row = observed.earlier, rendered.chain.keys, rendered.row
+    branch = match.branch or (state.branches[-1] if state.branches else None)
+    is_first_call = not request.turn_start and not (match.branch and observed.earlier)
+    if (branch is None and earlier is None) or (is_first_call and not match.branch):
+        return None
+    changed: Cause | None = None
+    if branch:
+        pairs = zip(_CHANGES, branch.digests, history.digests, strict=True)
+        changed = next((cause for cause, before, now in pairs if before != now), None)
+    elif earlier and earlier.head_digest != history.head.head.digest:
+        changed = "system_changed"
+    elif earlier and earlier.setting != observed.trace.setting:
+        changed = "tools_changed" if row.tools else "settings_changed"
+    if changed is None and request.is_inline and observed.trace.edit and (observed.is_follow_up or earlier is None):
+        stored = earlier.stored if earlier else None
+        is_lost = stored is not None and keys[stored[0] : stored[0] + 1] != [stored[1]] and stored[0] < len(keys)
+        has_shrunk = stored is not None and stored[0] >= len(keys) and observed.trace.shared < request.reply_index - 1
+        if is_lost or has_shrunk or history.spoils_cache:
+            changed = "messages_changed"
+    elif changed is None and request.is_inline and earlier is None and not match.branch:
         changed = "messages_changed"
+    edit = observed.trace.edit
     comparison = Comparison(
         cache=request.profile.cache,
         changed=changed,
-        only_newest_turn_dropped=only_newest_turn_dropped and not (lost_notes or history.removed_thinking),
+        only_newest_turn_dropped=changed == "messages_changed"
+        and edit is not None
+        and (edit.kind == "blocks" or edit == ("turns", 0)),
         expired=match.expired,
-        served=outcome.cause,
+        served=outcome.cause if outcome.cause != "no_breakpoint" else None,
     )
     return miss_cause(comparison)
-
-
-def _differs_in_newest_turn(match: Match) -> bool:
-    """Whether the branch's last message is all that the request leaves out."""
-    return match.branch is not None and match.shared_messages == len(match.branch.keys) - 1

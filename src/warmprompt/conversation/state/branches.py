@@ -11,9 +11,14 @@ from ...assembly.passages import Passage
 from ...plain import short_digest
 from ...wire.base import Reply, ToolChange
 from ..content.head import Head
+from ..content.history import fingerprints
 from ..content.notes import Change
 
 MOST_BRANCHES = 8
+
+
+#: In place of a request's prefix: it is whatever its branch gives, as long as nothing before it changes.
+PREFIX_OF_BRANCH = 0
 
 
 @dataclass(eq=False, kw_only=True)
@@ -22,7 +27,9 @@ class Receipt:
 
     stored: bool = False  #: The server keeps the request.
     recorded: bool = False
+    refused: bool = False
     signatures: tuple[int, ...] = ()  #: Of the replies' thinking.
+    replies: tuple[int, ...] = ()  #: Fingerprints of their words and tool calls.
     handles: tuple[int, ...] = ()  #: The ids by which the server continues from a reply.
     tokens: int = 0
     compacted: bool = False  #: The server then dropped all that came before.
@@ -31,8 +38,9 @@ class Receipt:
 
     def add(self, reply: Reply) -> None:
         """Take note of one more reply."""
-        self.recorded = True
+        self.recorded, self.refused = True, False
         self.signatures = _with(self.signatures, reply.signatures[:1])
+        self.replies = tuple(dict.fromkeys([*self.replies, *fingerprints(reply.words, reply.call_ids)]))
         if self.stored:
             self.handles = _with(self.handles, [reply.id] if reply.id else [])
             self.tokens = reply.usage.total if reply.usage else self.tokens
@@ -41,22 +49,39 @@ class Receipt:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SentRequest:
-    """One request of a branch. Two are equal if they send the same."""
+    """One request of a branch. Two are equal if what lasts of them is the same."""
 
     message_count: int  #: The messages before its reply. Its note follows them.
-    head_digest: int  #: Of the tools and the system prompt, to which its reply's thinking is bound.
-    thinking_removed_until: int = 0  #: Thinking was removed from this many messages at the start.
+    prefix: int = PREFIX_OF_BRANCH  #: The key of all that it sent but thinking, to which its reply's thinking is bound.
+    last_thinking: int = 0  #: The digest of the signature of the last thinking block in it.
+    removed_thinking: tuple[int, ...] = ()  #: Those of the blocks that it was the first to leave out.
     note: tuple[Change, ...] = ()
+    scoped: tuple[Change, ...] = ()  #: Text in a message that the model sees for one turn.
     tools: ToolChange | None = None
-    note_tokens: int = field(default=0, compare=False)
+    #: Text for this request only. It is forgotten with the next, unless it `stays`.
+    latest: tuple[Change, ...] = field(default=(), compare=False)
+    latest_after: int = field(default=0, compare=False)  #: The messages before that text.
+    stays: bool = field(default=False, compare=False)  #: Thinking is bound to it, or a server holds it.
+    note_tokens: int = field(default=0, compare=False)  #: Without those of sections that ask for `append`.
+    appended_tokens: int = field(default=0, compare=False)  #: Of those sections.
     compacted: bool = field(default=False, compare=False)  #: Its reply, as the history has it, holds a summary.
+    #: It stands for the requests that a summary replaced. Their notes had changed these passages.
+    lapsed: tuple[Passage, ...] | None = field(default=None, compare=False)
     pinned: bool = field(default=False, compare=False)  #: A fork shares it, so its note stays even if unanswered.
+    last_message: int = field(default=0, compare=False)  #: In a thread, a digest by which a replay is known.
+    #: The history that it sent had another reply than the one recorded: this application edits its replies.
+    follows_edited_reply: bool = field(default=False, compare=False)
     receipt: Receipt = field(default_factory=Receipt, compare=False)
 
     @property
     def hides_earlier(self) -> bool:
         """Whether its reply replaced all earlier messages, and their notes, with a summary."""
         return self.compacted or self.receipt.compacted
+
+    @property
+    def lasting(self) -> tuple[Change, ...]:
+        """What later requests show of it."""
+        return (*self.note, *self.latest) if self.stays else self.note
 
 
 class Digests(NamedTuple):
@@ -75,6 +100,8 @@ class Branch:
     head: Head
     tools: tuple[str, ...]
     keys: Sequence[int]  #: Of its history up to and including each message.
+    #: Where its newest turn starts, and the digest of the block there, for an application that drops what follows.
+    newest_turn: tuple[int, int] | None = None
     sent: tuple[SentRequest, ...]
     values: Mapping[str, CachedValue]
     allowances: Mapping[str, int]  #: The tokens that the budget left to each passage that it cut.

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 from ...cache.blocks import Chain
 from ...cache.simulate import Entry
-from ...plain import Json
-from ..content.history import History, Message
+from ...habits.habit import Trace
+from ..content.annotate import Annotated
+from ..content.head import RenderedHead
+from ..content.history import History, KeyMemory
+from ..content.system import CallersSystem
+from ..content.thinking import Binding, CheckedThinking, Summary
 from ..content.tools import Toolset
 from .branches import Branch
 from .ledger import Ledger
@@ -19,13 +23,17 @@ class State:
     """All that a dump holds, options aside."""
 
     branches: list[Branch] = field(default_factory=list)
-    key_orders: dict[frozenset[Any], tuple[Any, ...]] = field(default_factory=dict)
+    traces: tuple[Trace, ...] = ()  #: Of its last requests, the newest last.
+    keys: KeyMemory = field(default_factory=KeyMemory)
+    bindings: dict[int, Binding] = field(default_factory=dict)  #: By the digest of a thinking block's signature.
+    summaries: dict[int, Summary] = field(default_factory=dict)  #: Likewise.
     entries: dict[int, Entry] = field(default_factory=dict)  #: What its requests stored in the provider's cache.
+    entries_as_written: dict[int, Entry] = field(default_factory=dict)  #: What the caller's own would have.
     touched: tuple[str, ...] = ()
     epochs: dict[str, int] = field(default_factory=dict)  #: How often each section was invalidated.
-    has_paused: bool = False  #: A pause has outlived the short lifetime.
     model: str = ""  #: Of the last request.
     is_fork: bool = False
+    affinity: str | None = None  #: The hint by which its requests reach one cache. Empty if it goes without.
     scale: float = 1.0  #: Reported tokens over estimated ones.
     ledger: Ledger = field(default_factory=Ledger)
 
@@ -35,17 +43,18 @@ class State:
         for branch in self.branches:
             *earlier, last = branch.sent
             branches.append(replace(branch, sent=(*earlier, replace(last, pinned=last.tools is None))))
-        epochs, entries = dict(self.epochs), dict(self.entries)
-        return replace(self, branches=branches, epochs=epochs, entries=entries, is_fork=True, ledger=Ledger())
-
-
-class Annotated(NamedTuple):
-    """The messages made of one message and its notes, kept for the next request."""
-
-    source: tuple[object, ...]
-    messages: list[Message]
-    payloads: list[Json]
-    copies: list[Json]  #: Of the payloads. They show whether the sender edited what it was given.
+        return replace(
+            self,
+            branches=branches,
+            traces=tuple(map(copy, self.traces)),
+            keys=replace(self.keys, by_message=dict(self.keys.by_message)),
+            bindings=dict(self.bindings),
+            summaries=dict(self.summaries),
+            entries=dict(self.entries),
+            epochs=dict(self.epochs),
+            is_fork=True,
+            ledger=Ledger(),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +63,8 @@ class WorkCache:
 
     history: History = field(default_factory=History)
     toolset: Toolset = field(default_factory=Toolset)
-    system: Message | None = None
+    system: CallersSystem = field(default_factory=CallersSystem)
+    head: RenderedHead | None = None
     annotated: dict[int, Annotated] = field(default_factory=dict)
+    thinking: CheckedThinking | None = None
     chain: Chain | None = None

@@ -1,0 +1,129 @@
+"""A caller's system prompt, divided into the text that stays in the head and the text that is moved out."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...assembly.passages import Passage
+from ...assembly.split import fences_around
+from ...habits.habit import Span
+from ...habits.lines import Lines
+from .spans import locate, merged
+from .system import CallersSystem, HeadBlock
+
+_LONGEST_LABEL = 120  # characters
+
+
+@dataclass(frozen=True, eq=False)
+class Division:
+    """Get one from `divide`."""
+
+    system: CallersSystem
+    ranges: Sequence[range]  #: The lines that are moved, in order.
+
+    @cached_property
+    def lines(self) -> Lines:
+        """The digests of the lines that stay."""
+        digests = array("I", self.system.digests) if self.ranges else self.system.digests
+        for lines in reversed(self.ranges):
+            del digests[lines.start : lines.stop]
+        return digests
+
+    @cached_property
+    def staying(self) -> list[Passage]:
+        """What is left of each piece."""
+        passages = []
+        for name, piece, _ in self.system.pieces:
+            if text := self._kept(piece.start, piece.start + len(piece.text)):
+                passages.append(Passage(name, text, zone=3, labelled=piece.labelled and text[:3] == piece.text[:3]))
+        return passages
+
+    @cached_property
+    def moved(self) -> list[Passage]:
+        """The text of each range, with the heading and inside the fences that it had."""
+        system, passages, seen = self.system, [], Counter[str]()
+        staying = {passage.name for passage in self.staying}
+        for lines in self.ranges:
+            name, piece, own = next(named for named in system.pieces if lines.start < named.lines.stop)
+            start = system.offsets[lines.start]
+            text = system.text[start : system.offsets[lines.stop]].rstrip()
+            for fence in reversed(fences_around(system.text, start)):
+                text = f"{fence.opening}\n{text}\n{fence.closing}"
+            if lines.start > own.start and piece.text.startswith("#"):
+                text = f"{system.lines[own.start]}\n{text}"
+            if name in staying:
+                seen[name] += 1
+                name = f"{name}{'' if ':' in name else ':'} (changing part {seen[name]})"
+            passages.append(Passage(name, text, zone=3, tagged=True, labelled=True))
+        return passages
+
+    def blocks(self, cuts: Sequence[int] = ()) -> list[HeadBlock]:
+        """Return the blocks that stay, divided further after these numbers of lines."""
+        if not self.ranges and not cuts:
+            return list(self.system.blocks)
+        offsets = [self.system.offsets[self.original_line(count)] for count in cuts]
+        starts, blocks = iter(self.system.block_starts), list[HeadBlock]()
+        for block in self.system.blocks:
+            blocks += self._divided(block, next(starts), offsets) if block.text else [block]
+        return blocks
+
+    def original_line(self, index: int) -> int:
+        """Return the index in the whole prompt of a line that stays."""
+        for lines in self.ranges:
+            if lines.start <= index:
+                index += len(lines)
+        return index
+
+    def _divided(self, block: HeadBlock, start: int, cuts: Sequence[int]) -> Iterator[HeadBlock]:
+        end = start + len(block.text or "")
+        next_line = next((offset for offset in self.system.offsets if offset >= end), end) if cuts else end
+        for cut in (cut for cut in cuts if start < cut < end):
+            if text := self._kept(start, cut, keeps_gap=True):
+                yield block._replace(text=text, shared=block.shared or "seen")
+            start = cut
+        if text := self._kept(start, end):
+            yield block._replace(text=text, shared=block.shared or ("seen" if next_line in cuts else None))
+
+    def _kept(self, start: int, end: int, *, keeps_gap: bool = False) -> str:
+        """The text between two offsets, without what is moved."""
+        text, kept, ends_in_moved = self.system.text, [], False
+        for lines in self.ranges:
+            first, last = self.system.offsets[lines.start], self.system.offsets[lines.stop]
+            if first < end and last > start:
+                kept.append(text[start : max(start, first)])
+                start, ends_in_moved = min(last, end), last >= end
+        whole = "".join([*kept, text[start:end]])
+        if not whole.strip():
+            return ""
+        return whole.rstrip() if ends_in_moved and not keeps_gap else whole
+
+
+def divide(system: CallersSystem, moved: tuple[Span, ...]) -> Division:
+    """Divide a prompt by these spans. A line that only introduces a span goes with it."""
+    key = ("division", moved)
+    if key not in system.memo:
+        found = filter(None, (locate(span, system) for span in moved))
+        system.memo[key] = Division(system, merged(_with_label(lines, system) for lines in found))
+    division: Division = system.memo[key]
+    return division
+
+
+def _with_label(lines: range, system: CallersSystem) -> range:
+    if lines.start < 2:  # the first line says whose prompt it is
+        return lines
+    label, piece = (
+        system.lines[lines.start - 1].strip(),
+        next(each for each in system.pieces if lines.start <= each.lines.stop),
+    )
+    introduces = label.endswith((":", "：")) or label.startswith("#")
+    # What is left of the piece may need the label too.
+    is_alone = lines.stop >= piece.lines.stop or system.text[: system.offsets[lines.stop]].endswith("\n\n")
+    if label.startswith("#"):
+        is_alone = lines.stop >= piece.lines.stop and not any(
+            each.lines.start == lines.start and each.lines == lines for each in system.pieces
+        )
+    return range(lines.start - 1, lines.stop) if introduces and is_alone and len(label) <= _LONGEST_LABEL else lines

@@ -1,0 +1,48 @@
+"""A conversation as JSON data: `{"warmprompt_state": VERSION, "checksum": ..., "data": {...}}`."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+from ...errors import StateError
+from ...habits.table import Habits
+from ...plain import Json, digest
+from ..setup import Options
+from . import dump_v1, dump_v2
+from .state import State
+
+STATE_VERSION = 2
+
+
+def dump(options: Options, state: State, habits: Habits | None = None) -> Json:
+    """Write the newest format. With `habits`, it holds those of the conversation's own prompts."""
+    data = dump_v2.write(options, state, habits)
+    return {"warmprompt_state": STATE_VERSION, "checksum": _checksum(data), "data": data}
+
+
+def load(stored: Mapping[str, Any], habits: Habits | None = None) -> tuple[Options, State]:
+    """Read any format. `habits` gains what the dump knows better."""
+    if not isinstance(stored, Mapping) or "warmprompt_state" not in stored:
+        hint = "; parse it with json.loads first" if isinstance(stored, str | bytes) else ""
+        raise StateError(f"This is not what Conversation.dump() returns{hint}.")
+    version = stored["warmprompt_state"]
+    if isinstance(version, int) and version > STATE_VERSION:
+        raise StateError(
+            f"This dump has format {version}, newer than this release's {STATE_VERSION}; upgrade warmprompt."
+        )
+    try:
+        if version not in (1, 2) or stored["checksum"] != _checksum(stored["data"]):
+            raise ValueError("it does not match its checksum")
+        return dump_v1.read(stored["data"]) if version == 1 else dump_v2.read(stored["data"], habits)
+    except (LookupError, RecursionError, TypeError, ValueError, struct.error) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise StateError(
+            f"This dump is damaged: {cause}. Start a new conversation; that costs one cache miss."
+        ) from error
+
+
+def _checksum(data: object) -> int:
+    return digest(json.dumps(data, sort_keys=True, separators=(",", ":")))

@@ -1,0 +1,1 @@
+"""What is learned about a prompt's traffic, across its conversations: digests, positions and counts, never text."""
