@@ -130,7 +130,6 @@ def test_langgraph(kitchen, way):
     kitchen.check()
 
 
-@pytest.mark.xfail(reason="a guardrail still lends its prompt")
 def test_openai_agents_with_a_guardrail_and_a_hand_off(kitchen):
     import agents
     import openai

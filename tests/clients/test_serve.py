@@ -141,3 +141,15 @@ def test_the_version():
     assert subprocess.check_output([sys.executable, "-m", "warmprompt", "--version"], text=True).startswith(
         "warmprompt 0."
     )
+
+
+def test_each_call_gets_a_line_and_the_exit_a_summary(provider, tmp_path):
+    with serve_command(tmp_path, provider.url, "--mode", "shadow") as command:
+        for name in ("/c/a%1B%0Ab", ""):
+            httpx2.post(f"{command.url}{name}/v1/messages", json=App().request(), trust_env=False).raise_for_status()
+        stop(command)
+    assert "in mode shadow" in command.output
+    for name in (r"a\x1b\nb", "(no id)"):
+        assert f"{name}  claude-opus-5-5  2,000 read, 30 written, 7 uncached  cost" in command.output
+    assert "Model calls: 2." in command.output
+    assert "Input tokens: 4,000 read, 60 written, 14 uncached." in command.output
