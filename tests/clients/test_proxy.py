@@ -148,6 +148,7 @@ def test_headers_and_unknown_fields_travel_both_ways(rig):
         ("POST", "/v1/messages", b"\xff\xfe\xfa"),
         ("POST", "/v1/messages", b"[" * 100_000),
         ("POST", "/v1/messages", b'{"model": "claude", "messages": [], "temperature": NaN}'),
+        ("POST", "/v1/messages", b'{"model": "claude", "messages": [], "temperature": 1e999}'),
         ("POST", "/v1/chat/completions", b'{"model": 5, "messages": []}'),
     ],
 )

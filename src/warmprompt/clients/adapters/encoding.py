@@ -5,10 +5,15 @@ from __future__ import annotations
 import json
 from typing import Any
 
+import msgspec
+
 from ...plain import Json
 
 _HISTORIES = ("messages", "input", "contents")
-_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode  # as in both SDKs
+_HEADS = ("system", "instructions", "systemInstruction", "tools")
+#: Options are encoded as in both SDKs, so that what is no JSON is left to them. Prompts need a faster encoder.
+_dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+_bytes = msgspec.json.Encoder().encode
 #: A message and its bytes, by its `id`. While the message is held here, no other object gets that id.
 _Known = dict[int, tuple[object, bytes]]
 
@@ -33,7 +38,7 @@ class Encoder:
                 if key in _HISTORIES and isinstance(value, list):
                     pieces += [b"[", b",".join(self._messages(value, written.get(key))), b"]"]
                 else:
-                    pieces.append(_bytes(value))
+                    pieces.append(_bytes(value) if key in _HEADS else _dumps(value).encode())
         except (TypeError, ValueError):
             return None
         return b"".join([b"{", *pieces[1:], b"}"])
@@ -53,7 +58,3 @@ class Encoder:
         if self._size > self._capacity:
             self._recent, self._older, self._size = {}, recent, 0
         return encoded
-
-
-def _bytes(value: object) -> bytes:
-    return _dumps(value).encode()

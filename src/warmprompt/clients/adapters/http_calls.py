@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 from typing import NamedTuple, NoReturn
 
+import msgspec
+
 from ...plain import Json
 from ...profiles import Api
 from ...wire.endpoints import Endpoint, endpoint_of, model_in
@@ -32,7 +34,7 @@ def model_call_in(path: str, content: bytes) -> ModelCall | None:
     if (endpoint := readable_endpoint(path)) is None:
         return None
     try:
-        body = json.loads(content, parse_constant=_refuse)
+        body = _parsed(content)
     except (ValueError, RecursionError):
         return None
     return model_call_of(endpoint, path, body)
@@ -68,6 +70,15 @@ def content_of(exchange: Exchange) -> bytes:
 def is_event_stream(exchange: Exchange, content_type: str) -> bool:
     """Say whether a response is server-sent events. Some servers name no type for them."""
     return "event-stream" in content_type or (bool(exchange.written.get("stream")) and "json" not in content_type)
+
+
+def _parsed(content: bytes) -> object:
+    try:
+        return msgspec.json.decode(content)
+    except msgspec.ValidationError:  # a number is out of range
+        return None
+    except msgspec.DecodeError:  # it is much faster, but refuses the half of an emoji that a cut can leave
+        return json.loads(content, parse_constant=_refuse)
 
 
 def _refuse(constant: str) -> NoReturn:
