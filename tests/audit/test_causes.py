@@ -346,3 +346,8 @@ def test_short_first_requests_are_set_aside_until_one_is_continued():
     found = audit([*(short(0, who) for who in range(20)), short(1, 3), short(0, 7), short(0, 20), short(0, 20)])
     assert [row.follows for row in found.rows[20:]] == [4, 8, None, 23]
     assert (found.conversations, found.usage.uncached) == (21, 24 * 250 + 500)
+
+
+def test_a_change_that_the_usage_refutes_is_no_miss():
+    records = timed([request(history(0)), request([user([text(f"Chore {prose(600)}")]), *history(1)[1:]])])
+    assert causes(with_usage(records, (0, 3500), (3500, 300))) == [None, None]

@@ -2,6 +2,8 @@ import pytest
 from audit.audit_kit import RULES, audit, history, request, timed, usage
 from support import GPT, marker, prose
 
+from warmprompt import Prompt
+
 
 def costs(records):
     return {name: cost.dollars for name, cost in audit(records, what_if=True).what_if.costs.items()}
@@ -56,3 +58,15 @@ def test_our_own_requests_are_not_prepared_twice():
     own = [record | {"warmprompt_log": 1, "api": "anthropic"} for record in timed(steady())]
     what_if = audit(own, what_if=True).what_if
     assert (what_if.unreplayed, what_if.costs["through warmprompt"]) == (10, what_if.costs["as logged"])
+
+
+def test_the_replay_costs_what_an_audit_of_the_prepared_requests_does():
+    """Markers give Qwen another kind of cache, with other prices."""
+    system = {"role": "system", "content": RULES}
+    records = timed([{"model": "qwen-house-plus", "messages": [system, *history(turn)]} for turn in range(8)])
+    chat, prepared = Prompt().start(api="openai-chat"), []
+    for record in records:
+        prepared.append(record | {"request": chat.prepare(record["request"], now=record["time"])})
+    replayed = audit(records, what_if=True).what_if.costs["through warmprompt"]
+    assert replayed.base_tokens == pytest.approx(audit(prepared).cost.base_tokens, rel=0.02)
+    assert replayed.base_tokens > 0

@@ -103,6 +103,15 @@ def test_after_server_tools_only_the_writes_count(tmp_path):
     assert audited(tmp_path, records + claude_turn(Call(60, 9500, 9000), "c", "b")).rows[-1].billed_again == 4000
 
 
+def test_counts_that_were_saved_as_text(tmp_path):
+    records = then(COLD)
+    for line in records:
+        if usage := line.get("message", {}).get("usage"):
+            usage |= {"input_tokens": "4", "server_tool_use": {"web_search_requests": "0"}}
+    found = audited(tmp_path, records)
+    assert (totals(found), found.rows[-1].billed_again) == (expected_totals([*WARM, COLD]), 9500)
+
+
 def test_a_gateway_that_caches_nothing(tmp_path):
     (finding,) = audited(tmp_path, claude_code([Call(10 * n, 0, 0, 9000 + n) for n in range(3)])).findings
     assert (finding.title, finding.requests) == ("Nothing was written to the cache or read from it", [2, 3])

@@ -205,6 +205,8 @@ class Case:
         if read > max(expected * margin, expected + miss.billed_again * SHORTFALL - self._profile.step):
             return None
         sent_twice = min(self._usage.total, self._earlier.length or self._usage.total)
+        if read and sent_twice - read <= _ROUNDING and miss.billed_again > 2 * _ROUNDING:
+            return None  # it read all that the earlier request held
         return replace(
             miss,
             billed_again=max(0, min(miss.billed_again + self._short_by(), sent_twice - read)),

@@ -108,6 +108,6 @@ def output_of(reported: Json) -> int | None:
 
 def _first(reported: Json, names: tuple[str, ...]) -> int | None:
     for name in names:
-        if name in reported and type(reported[name]) is int and 0 <= reported[name] < MOST_TOKENS:
+        if name in reported and type(reported[name]) in (int, float) and 0 <= reported[name] < MOST_TOKENS:
             return int(reported[name])
     return None

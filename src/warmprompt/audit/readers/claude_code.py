@@ -29,13 +29,18 @@ class _Writes(Struct):
     ephemeral_1h_input_tokens: Count | None = None
 
 
+class _ServerTools(Struct):
+    web_search_requests: Count | None = None
+    web_fetch_requests: Count | None = None
+
+
 class _Usage(Struct):
     input_tokens: Count | None = None
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
     cache_creation: _Writes | None = None
     output_tokens: Count | None = None
-    server_tool_use: dict[str, Any] | None = None
+    server_tool_use: _ServerTools | None = None
     speed: str | None = None
 
 
@@ -187,7 +192,7 @@ def _note_incidents(entry: LogEntry, reply: _Reply) -> None:
     message, used = reply.latest, reply.usage.server_tool_use
     if reply.position.is_compacted:
         entry.incidents |= {"compacted"}
-    if used and any(used.values()):
+    if used and (used.web_search_requests or used.web_fetch_requests):
         entry.incidents |= {"server_tools"}
     if message.diagnostics or message.context_management:
         note_diagnostics(entry, {"diagnostics": message.diagnostics, "context_management": message.context_management})

@@ -31,7 +31,6 @@ class _Record(Struct, rename="camel"):
     project_hash: str | None = None
     messages: list[_Record] | None = None
     id: str | None = None
-    type: str | None = None
     timestamp: str | float | None = None
     model: str | None = None
     tokens: _Tokens | None = None
@@ -55,7 +54,7 @@ class _Chat:
             self._last_call = self._call_before.get(record.rewind_to, self._last_call)
         for message in (record.restated or record).messages or [record]:
             self._call_before.setdefault(message.id, self._last_call)
-            if message.type == "gemini" and message.tokens and message.tokens.input:
+            if message.tokens and (message.tokens.input or message.tokens.cached):
                 self._add_call(number, message, message.tokens)
 
     def _begin(self, session: str, project_hash: str) -> None:
@@ -102,7 +101,7 @@ def _recognises(record: Json) -> bool:
 
 
 def _is_call(record: Json) -> bool:
-    return record.get("type") == "gemini" or "messages" in record or "messages" in object_at(record, "$set")
+    return "tokens" in record or "messages" in record or "messages" in object_at(record, "$set")
 
 
 FORMAT = LogFormat(
