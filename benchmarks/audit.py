@@ -21,6 +21,7 @@ from .arguments import parser_for
 from .filler import TOOLS, filler
 
 MOST_MEGABYTES, MOST_RATIO, MOST_GROWTH = 300, 5, 5
+MOST_TINY_RATIO = 8  # every request has a fixed cost
 #: Turns in a conversation, and turns between changes of its system prompt.
 SHAPES = {"100 turns": (100, 10), "100 turns, all misses": (100, 1), "5 turns": (5, 10)}
 SIDE_BY_SIDE = 8  # conversations
@@ -65,9 +66,19 @@ def traffic(turns, period):
 
 
 def questions():
-    """Requests of 2 KB, each a conversation of its own: the worst case for every byte."""
+    """Requests of 2 KB, each a conversation of its own."""
     for name in count():
         yield request(next(histories(name)), RULES[:1500], []), 0, 450
+
+
+def short_chats():
+    """Requests of 2 KB in conversations of three, which must be laid out to be told apart."""
+    for name in count():
+        rng, messages = random.Random(name), []
+        for turn in range(3):
+            messages.append({"role": "user", "content": [text(filler(20, rng))]})
+            yield request(messages, RULES[:1500], []), 0, 450 + 40 * turn
+            messages.append({"role": "assistant", "content": [text(filler(20, rng))]})
 
 
 def ours(time, body, read=None, written=None):
@@ -111,7 +122,7 @@ def audit(log, output, *options):
     return run(sys.executable, "-m", "warmprompt", "audit", log, "--json", *options, output=output)
 
 
-def measure(folder, shape, calls, megabytes):
+def measure(folder, shape, calls, megabytes, most_ratio=MOST_RATIO):
     log, output = folder / "log.jsonl", folder / "output"
     requests = write(log, calls, megabytes=megabytes)
     # A shared machine's speed drifts, so the parsing is repeated for as long as the audit runs.
@@ -122,7 +133,7 @@ def measure(folder, shape, calls, megabytes):
     (seconds, memory), parsing = auditing.result(), mean(parsings)
     times = f"{parsing:6.1f} s {seconds:6.1f} s {seconds / parsing:6.1f}"
     print(f"{shape:22} {megabytes:5} {requests:9} {times} {memory:5.0f} MB", flush=True)
-    return seconds, seconds <= MOST_RATIO * parsing and memory < MOST_MEGABYTES
+    return seconds, seconds <= most_ratio * parsing and memory < MOST_MEGABYTES
 
 
 def faults():
@@ -184,7 +195,9 @@ def main(megabytes: int = 1000, peer: str | None = None) -> bool:
         print(f"{'log':26}MB  requests  parsing    audit  ratio   memory (targets: {MOST_RATIO}, {MOST_MEGABYTES} MB)")
         quarter, _ = measure(folder, "100 turns", traffic(*SHAPES["100 turns"]), megabytes // 4)
         results = {shape: measure(folder, shape, traffic(*SHAPES[shape]), megabytes) for shape in SHAPES}
-        measure(folder, "1 turn (no target)", questions(), megabytes // 10)
+        tiny = f"1 turn (target {MOST_TINY_RATIO})"
+        results[tiny] = measure(folder, tiny, questions(), megabytes // 10, MOST_TINY_RATIO)
+        measure(folder, "3 short turns", short_chats(), megabytes // 20)  # no target
         growth = results["100 turns"][0] / quarter
         print(f"Four times the log takes {growth:.1f} times as long (target: {MOST_GROWTH})")
         if peer:

@@ -39,7 +39,7 @@ class UsageAuditor:
 
     def add(self, entry: LogEntry, counts: Usage) -> Row:
         """Audit one call."""
-        request = self._traced_request(entry) if "markers" in entry.unknown_parts else None
+        request = self._traced_request(entry)
         earlier = self._lineage.parent(request, None) if request and request.reply_start else None
         parent = self._by_number[earlier.number] if earlier else None
         if request is None:
@@ -56,12 +56,14 @@ class UsageAuditor:
         self._judge(entry, row, step, rates)
         if request:
             self._follow_prompt(row, request, earlier, rates)
-        if self._what_if and len(profile.lifetimes) > 1 and (counts.written or profile.cache == "breakpoints"):
+        if self._what_if:
             row.replayed = costs_by_lifetime(row, step, profile, rates)
         self._remember(entry, stored_by(entry, row, parent, profile))
         return row
 
     def _traced_request(self, entry: LogEntry) -> AuditedRequest | None:
+        if "markers" not in entry.unknown_parts:
+            return None
         try:
             return self._reader.read(parse_entry(entry))
         except WarmpromptError:
@@ -155,12 +157,15 @@ def _likely_parent(entry: LogEntry, counts: Usage, newest_first: Iterable[Stored
         if counts.read and candidate.tokens == counts.read:
             return candidate
     for candidate in candidates:
-        could_grow_to = _MOST_GROWTH * (candidate.length + (candidate.row.output or 0))
         is_conversation = entry.conversation is not None or candidate.row.follows is not None
-        reads_no_more = (counts.read or 0) <= candidate.length + (candidate.row.output or 0)
-        if is_conversation and reads_no_more and candidate.length < counts.total <= could_grow_to:
+        if is_conversation and _could_grow_to(candidate, counts):
             return candidate
     return None
+
+
+def _could_grow_to(earlier: Stored, counts: Usage) -> bool:
+    with_reply = earlier.length + (earlier.row.output or 0)
+    return (counts.read or 0) <= with_reply and earlier.length < counts.total <= _MOST_GROWTH * with_reply
 
 
 def _compared(entry: LogEntry, request: AuditedRequest, earlier: Sent, parent: Stored) -> Traced:

@@ -185,20 +185,23 @@ def _json_in(text: str) -> object:
 
 def _was_reminder(earlier: AuditedRequest, request: AuditedRequest, at: int, change: _Change) -> bool:
     """Return whether a message stays, but without text that the application had added to it."""
-    old = earlier.chain.blocks[at] if at < len(earlier.chain.blocks) else None
-    if old is None or old.role == "assistant" or len(change.after) >= len(change.before):
+    old = _block(earlier, at)
+    if old.role == "assistant" or len(change.after) >= len(change.before):
         return False
     is_newest = at > (earlier.reply_start or 0)
+    if old.kind == "text" and not change.after and (is_newest or _rest_of_message_stays(earlier, request, at)):
+        return True
     lost_text = change.before[:2000]
-    if is_newest and (_TAGGED.search(lost_text) or (old.kind == "text" and not change.after)):
-        return True
+    says_so = "reminder" in lost_text.lower()
+    if is_newest:
+        return says_so or _TAGGED.search(lost_text) is not None
+    return says_so and bool(change.lead or change.trail) and len(change.after) <= 2 * _CONTEXT
+
+
+def _rest_of_message_stays(earlier: AuditedRequest, request: AuditedRequest, at: int) -> bool:
     message = earlier.messages[_message_at(earlier.messages, at - earlier.history_start)]
-    others = [block.digest for block in message if block.digest != old.digest]
-    rest_stays = bool(others) and set(others) <= set(request.chain.digests)
-    if old.kind == "text" and rest_stays and not change.after:
-        return True
-    was_only_cut = bool(change.lead or change.trail) and len(change.after) <= 2 * _CONTEXT
-    return "reminder" in lost_text.lower() and (is_newest or was_only_cut)
+    others = {block.digest for block in message} - {earlier.chain.digests[at]}
+    return bool(others) and others <= set(request.chain.digests)
 
 
 def _loss_pattern(old: Block, new: Block, change: _Change) -> Pattern | None:

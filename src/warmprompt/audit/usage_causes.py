@@ -157,9 +157,11 @@ def _lifetime(row: Row, parent: Stored | None, profile: Profile) -> Lifetime:
     return long if is_late and (counts.read or 0) >= parent.tokens > parent.shared else parent.lifetime
 
 
-def costs_by_lifetime(row: Row, step: Step | None, profile: Profile, rates: Rates) -> dict[str, float]:
-    """Return what a call would have cost had every write had one lifetime, for each that its model offers."""
+def costs_by_lifetime(row: Row, step: Step | None, profile: Profile, rates: Rates) -> dict[str, float] | None:
+    """Return what a call would have cost had every write had one lifetime, where its model offers a choice."""
     counts = row.billed
+    if len(profile.lifetimes) == 1 or not (counts.written or profile.cache == "breakpoints"):
+        return None
     read, cached = counts.read or 0, (counts.read or 0) + (counts.written or 0)
     costs = {variants.AS_LOGGED: row.cost}
     for lifetime in profile.lifetimes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +30,7 @@ _ROLES = {
 _SAID = ("content", "parts", "contents", "tool_calls", "arguments", "output")
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class Span:
     """One step of a trace."""
 
@@ -106,9 +106,7 @@ def traced_usage(total: int | None, *, read: int | None, written: int | None, lo
     return Usage(read=read, written=written, uncached=uncached, written_long=long)
 
 
-def read_spans(
-    file: str, records: Records, convert: Callable[[LogEntry, Json, Prompts], Span]
-) -> Iterator[LogEntry | Skipped]:
+def read_spans(file: str, records: Records, convert: Callable[[LogEntry, Json, Prompts], Span]) -> Entries:
     """Yield each model call among these records once, in the order of time. `convert` fills in a blank entry."""
     prompts, spans = Prompts(), dict[tuple[str, str], Span]()
     for line, record in records:
@@ -119,27 +117,28 @@ def read_spans(
             continue
         if span.entry or (span.trace, span.id) not in spans:
             spans[span.trace, span.id] = span
-    yield from _calls(spans)
+    yield from sorted(_calls(spans), key=lambda entry: entry.time or 0)
 
 
-def _calls(spans: dict[tuple[str, str], Span]) -> Entries:
-    inside: dict[int, list[LogEntry]] = defaultdict(list)  # by the identity of the span around them
+def _calls(spans: dict[tuple[str, str], Span]) -> list[LogEntry]:
+    """Return the entries of the spans that are model calls, each in its conversation."""
+    inside: dict[Span, list[LogEntry]] = defaultdict(list)
     named = {span.trace: span.conversation for span in spans.values() if span.conversation}
-    for span in spans.values():
-        if span.entry:
-            around = list(_ancestors(span, spans))
-            for ancestor in around:
-                inside[id(ancestor)].append(span.entry)
-            own = next((each.conversation for each in (span, *around) if each.conversation), None)
-            span.entry.conversation = own or named.get(span.trace) or span.trace
-            span.entry.id = span.entry.id or f"{span.trace} {span.id}"
+    with_usage = [(span, span.entry) for span in spans.values() if span.entry]
+    for span, entry in with_usage:
+        entry.id = entry.id or f"{span.trace} {span.id}"
+        conversation = span.conversation
+        for ancestor in _ancestors(span, spans):
+            inside[ancestor].append(entry)
+            conversation = conversation or ancestor.conversation
+        entry.conversation = conversation or named.get(span.trace, span.trace)
     calls = []
-    for span in spans.values():
-        if span.entry and _is_call(span, span.entry, inside[id(span)]):
-            calls.append(span.entry)
-        elif span.entry:
-            _hand_down(span.entry, inside[id(span)])
-    return iter(sorted(calls, key=lambda entry: entry.time or 0))
+    for span, entry in with_usage:
+        if _is_call(span, entry, inside[span]):
+            calls.append(entry)
+        else:
+            _hand_down(entry, inside[span])
+    return calls
 
 
 def _ancestors(span: Span, spans: dict[tuple[str, str], Span]) -> Iterator[Span]:
@@ -160,8 +159,7 @@ def _is_call(span: Span, entry: LogEntry, inside: list[LogEntry]) -> bool:
     return not (_is_made_of(_input(entry), inputs) or _is_made_of(entry.output or 0, outputs))
 
 
-def _is_made_of(count: int, parts: Iterable[int]) -> bool:
-    parts = list(parts)
+def _is_made_of(count: int, parts: list[int]) -> bool:
     return count in parts or count in (sum(parts), sum(set(parts)))
 
 
