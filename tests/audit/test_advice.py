@@ -104,17 +104,19 @@ def test_a_shared_prompt_that_expires_before_anyone_reads_it():
     assert (finding.cause, "the lifetime 1h" in finding.fix) == ("unread_writes", True)
 
 
-def test_a_shared_prompt_that_the_provider_never_reads():
+@pytest.mark.parametrize("gap", [2, 30])
+def test_a_shared_prompt_that_the_provider_never_reads(gap):
     def record(who):
         counts = {"input_tokens": 3000, "input_tokens_details": {"cached_tokens": 0}}
         return {
-            "time": START + 30 * who,
+            "time": START + gap * who,
             "request": {"model": "gpt-5", "instructions": RULES, "input": f"{who}?"},
             "usage": counts,
         }
 
     finding, _ = only_miss([*map(record, range(3))])
     assert (finding.title, finding.requests) == ("A prompt that conversations share was not read", [2, 3])
+    assert finding.across_conversations
 
 
 def test_history_behind_the_last_marker_and_a_clock():

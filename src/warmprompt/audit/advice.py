@@ -84,6 +84,8 @@ _SITUATION_FIXES: dict[Situation | None, str] = {
     "nothing_cached": "Either no cache markers are sent, or a gateway strips them or hides their counts.",
     "rebuilt": "warmprompt wrote a new head. It does when the history is edited or compacted, when a section with "
     'delivery="rewrite" changes, when notes pile up, and when the state is lost. Look for which it was.',
+    "shared_prompt_unread": "Another conversation had sent the same opening. Check that a marker ends it where the "
+    "model needs one, and that conversations share their key, region and prompt_cache_key.",
     "stray_markers": "OpenRouter takes cache_control on a content part or at the top level, but not on a message.",
 }
 _ACROSS_CONVERSATIONS: dict[AuditCause, str] = {

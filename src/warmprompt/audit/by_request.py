@@ -212,7 +212,7 @@ class RequestAuditor:
     def _calibrate(self, served: Served, usage: Usage, expected: Usage | None) -> None:
         """Give the new entry its reported length. `expected` is given where server-side tools inflate the reads."""
         if expected:
-            if not usage.written:
+            if usage.read and not usage.written:  # the entry is as it was
                 return
             # Each pass reads the prefix again, but writes only what is new.
             usage = Usage(read=min(usage.read or 0, expected.read or 0), written=usage.written, uncached=0)

@@ -60,10 +60,7 @@ class Case:
         miss = self._unshared_head() if self._at < self._request.history_start else self._unmarked_opening()
         if miss and miss.billed_again >= self._least:
             return self._confirmed(miss)
-        miss = self._shortfall()
-        if miss and miss.billed_again >= self._least and not (self._usage and self._usage.read):
-            return replace(miss, situation="shared_prompt_unread")
-        return None
+        return self._unread_although_shared()
 
     # First requests
 
@@ -81,6 +78,15 @@ class Case:
         if not (is_variant or found.pattern in _ACCIDENTS) or found.kept < _MOSTLY_KEPT:
             return None
         return self._changed(found, end=self._request.history_start)
+
+    def _unread_although_shared(self) -> Miss | None:
+        """Find an opening that the cache should have held, but of which the usage shows no read."""
+        miss = self._shortfall()
+        if miss is None or miss.billed_again < self._least or (self._usage and self._usage.read):
+            return None
+        if miss.cause == "concurrent":  # `earlier` is only the newest to send it, and may not have written it
+            miss = replace(miss, cause="unknown", evidence=None)
+        return replace(miss, situation="shared_prompt_unread")
 
     def _same_start(self) -> int:
         """Count the tokens with which the first differing block begins in both, as a document before a question."""
