@@ -163,6 +163,11 @@ def test_only_requests_to_a_model_are_read(read, path, body, wanted):
     assert isinstance(first, LogEntry) == wanted
 
 
+def test_a_stray_line_of_a_transcript_does_not_hide_the_requests_after_it(read):
+    stray = {"type": "session", "id": "s", "cwd": "/garden"}
+    assert [type(item) for item in read(lines(RECORD, stray, RECORD))] == [LogEntry, Skipped, LogEntry]
+
+
 def test_keys_in_a_url_are_dropped(read):
     urls = [f"https://me:secret@llm.example/v1/{path}?key=secret" for path in ("messages", "files")]
     kept, skipped = read(lines(*(RECORD | {"url": url} for url in urls)))

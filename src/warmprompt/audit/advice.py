@@ -17,6 +17,7 @@ from .results import AuditCause, Cost, Finding, Miss, Row, Situation, added
 from .variants import Replays
 
 _LEAST_COUNTED_SAVING = 0.01  # where the replay rests on reported counts alone
+_LEAST_MENDED = 0.25
 _TITLES: dict[str, str] = {
     **{str(cause): title for cause, title in TITLES.items()},
     "unknown": "The log does not show why",
@@ -107,7 +108,7 @@ class _Saving(NamedTuple):
     share: float  #: Of what the same agent's calls cost, or those of no agent.
 
 
-_WRAP = _Remedy(variants.WARMPROMPT, "Send the requests through warmprompt.wrap(client)")
+_WRAP = _Remedy(variants.WARMPROMPT, "Or send the requests through warmprompt.wrap(client)")
 _LIFETIMES = [
     _Remedy(variant, f"Give every marker the lifetime {name}") for name, variant in variants.LIFETIMES.items()
 ]
@@ -166,7 +167,7 @@ class Adviser:
         paying.sort(key=lambda remedy: self._saving(remedy, finding.agent).cost, reverse=True)
         if finding.agent is None:
             del paying[1:]  # the placements and the lifetimes exclude each other
-            if finding.cause in _MENDED_BY_WRAP and self._pays(_WRAP, own):
+            if finding.cause in _MENDED_BY_WRAP and self._pays(_WRAP, own) and _wrap_mends(finding, own):
                 paying.append(_WRAP)
 
         sentences = [_general_fix(finding, miss)]
@@ -199,6 +200,11 @@ class Adviser:
             rows = (row for row in self._rows if row.agent == agent and row.is_subagent == is_subagent)
             self._replays[agent, is_subagent] = Replays(rows)
         return self._replays[agent, is_subagent]
+
+
+def _wrap_mends(finding: Finding, own: Sequence[Row]) -> bool:
+    """Return whether `wrap` wins back a good part of this finding. It changes much, so it may only save elsewhere."""
+    return Replays(own).saving(variants.WARMPROMPT).share_of(finding.cost) >= _LEAST_MENDED
 
 
 def _general_fix(finding: Finding, miss: Miss) -> str:

@@ -131,7 +131,9 @@ class _Reading:
                 continue
             # Some callbacks log a batch of records, or their own arguments, as one array.
             for member in record if isinstance(record, list) and record else (record,):
-                if log_format := _format_of(member):
+                log_format = _format_of(member)
+                # A transcript's reader takes the rest of the file, so one stray line must not call it in.
+                if log_format and not (log_format.shape and self._format):
                     yield log_format, (line, member)
                 else:
                     self._foreign.append(Skipped(self._file, line, _why_no_call(member)))
