@@ -14,7 +14,7 @@ test-engine: .venv/.engine
 	$(BIN)/pytest -q -m engine tests/real_server
 
 test-slow: .venv/.frameworks
-	.venv/frameworks/bin/pytest -q -n 2 --dist loadfile -m slow
+	.venv/frameworks/bin/pytest -q -n 2 --dist worksteal -m slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
