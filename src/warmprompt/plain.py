@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from hashlib import sha256
 from itertools import compress, count
 from operator import ne
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 Json: TypeAlias = dict[str, Any]
+T = TypeVar("T")
 
 _PRIME = 2**53 - 111  # digests stay exact in every JSON parser
 _SHORT_PRIME = 2**32 - 5
@@ -47,6 +48,13 @@ compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_s
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many leading items two sequences share."""
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+
+
+def shallow_copy(value: T) -> T:
+    """As `copy.copy` for an object that has a `__dict__`, in a tenth of the time."""
+    made = object.__new__(type(value))
+    made.__dict__.update(value.__dict__)
+    return made
 
 
 def as_text(value: object) -> str:

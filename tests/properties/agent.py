@@ -15,8 +15,12 @@ from properties.view import View, split
 from properties.world import Context, Spec, World, callers_system
 
 from warmprompt import Conversation, Prompt
+from warmprompt.habits.table import Habits
 
 _SHORTEST_LIFETIME = 300
+#: After one of these, a history may be thought not to come back.
+_EDITS = ("edit", "tool change", "model switch", "side call", "cancelled call")
+_FORCED = ("only the head can give authority", "superseded text had grown", "reordered again", "changed places")
 
 
 def resorted(data):
@@ -43,6 +47,8 @@ class Provider:
     numbers: count = field(default_factory=count)
     bindings: dict = field(default_factory=dict)  # by signature
     thinkers: dict = field(default_factory=dict)  # the model that made each signature, where that can be known
+    edited: set = field(default_factory=set)  # replies
+    stored: set = field(default_factory=set)  # prefixes
     attempts: Counter = field(default_factory=Counter)  # by history
     seen: Counter = field(default_factory=Counter)  # what has really happened
 
@@ -55,6 +61,11 @@ class Sent(NamedTuple):
     epoch: int
     values: dict
     specs: tuple[Spec, ...]
+    delayed: set  # the names of the sections that wait
+
+
+def callers_texts(sent):
+    return {name: text for name, text in sent.values.items() if name.startswith("system")}
 
 
 class Entry(NamedTuple):
@@ -79,10 +90,12 @@ class Agent:
     system: int | None = None
     markers: Markers = field(default_factory=Markers)
     history: list[Entry] = field(default_factory=list)
+    twin_habits: Habits = field(default_factory=Habits)  # shared as those of `chat` are
     epoch: int = 0  # goes up whenever the prefix was given up with a right to
     snapshots: dict = field(default_factory=dict)  # the values that a snapshot may have
     dropped: set = field(default_factory=set)  # signatures
     strangers: frozenset = frozenset()
+    has_lost_state: bool = False
     last_bytes: str = ""
 
     @property
@@ -91,6 +104,11 @@ class Agent:
 
     def new_prompt(self):
         return Prompt(map(self.provider.world.section, self.specs))
+
+    def resume_twin(self):
+        prompt = self.new_prompt()
+        prompt._habits = self.twin_habits
+        self.twin = prompt.resume(resorted(self.twin.dump()), context=self.context)
 
     def branch(self, **changes):
         history = [entry._replace(messages=copy.deepcopy(entry.messages)) for entry in self.history]
@@ -119,21 +137,23 @@ class Agent:
         assert json.dumps(request) == original, "the caller's request was changed"
         assert prepared["novel_option"] == request["novel_option"]
         assert not any(user in self.last_bytes for user in self.strangers), "another conversation's text"
-        self.twin = self.new_prompt().resume(resorted(self.twin.dump()), context=self.context)
+        self.resume_twin()
         assert json.dumps(self.twin.prepare(json.loads(original), now=now)) == self.last_bytes, "other bytes on resume"
 
         events = self.chat.layout().events
         view, asked = self.dialect.view(prepared), self.dialect.view(request)
-        sent = Sent(asked, view, self.model, now, self.epoch, self._values(), self.specs)
+        delayed = {event.section for event in events if event.kind == "delayed"}
+        sent = Sent(asked, view, self.model, now, self.epoch, self._values(), self.specs, delayed)
         if self.model.markers or not (asked.marks or asked.automatic):
             oracle.check_markers(view, self.model, target.route)
         oracle.check_order(view, self.model, target.api)
         oracle.check_nothing_is_lost(view, asked)
-        self._check_beliefs(sent, {event.section for event in events if event.kind == "delayed"})
-        kinds = {event.kind for event in events}
+        self._check_beliefs(sent, delayed)
+        kinds = {event.kind: event.message for event in events}
         self._check_thinking(sent, kinds)
         self._check_prefix(sent, kinds)
         self._count(view, kinds, prefill)
+        self.provider.stored |= oracle.stored_by(view)
         if prefill:
             sent = sent._replace(
                 view=replace(view, items=view.items[:-1]), asked=replace(asked, items=asked.items[:-1])
@@ -181,12 +201,14 @@ class Agent:
                 self.snapshots.setdefault(spec.name, set()).add(content)
         return values
 
+    def _is_mid_turn(self):
+        """Whether text at the end of the history would be refused, or hide the model's reasoning."""
+        reply = next((entry.reply for entry in reversed(self.history) if entry.role == "assistant"), Reply())
+        return self.history[-1].role == "assistant" or reply.server_call or (reply.calls and self.model.hides)
+
     def _check_beliefs(self, sent, delayed):
-        last = self.history[-1]
-        if delayed:
-            replies = [entry.reply for entry in self.history if entry.role == "assistant"]
-            assert last.role == "assistant" or replies[-1].server_call, "a note waits though it is legal"
-        told = oracle.beliefs(sent.view)
+        assert not delayed or self._is_mid_turn(), "a note waits though it is legal"
+        told = oracle.with_moved_lines_back(oracle.beliefs(sent.view))
         for name in (told.keys() | sent.values.keys() | self.snapshots.keys()) - delayed:
             right = self.snapshots.get(name, [sent.values.get(name)])
             is_right = any(text and told[name].matches(text) for text in right) if name in told else None in right
@@ -199,21 +221,35 @@ class Agent:
 
     def _check_thinking(self, sent, events):
         given, kept = ([item.ref for item in view.items if item.kind == "thinking"] for view in (sent.asked, sent.view))
-        gone, bindings = given[: len(given) - len(kept)], self.provider.bindings
-        assert gone + kept == given, "thinking was removed from the middle"
-        if self.model.binds:
+        gone, bindings = [each for each in given if each not in kept], self.provider.bindings
+        assert kept == [each for each in given if each in kept], "thinking was added or moved"
+        # With its state lost, a request that goes as written is as good as the application's own.
+        if self.model.binds and not (self.has_lost_state and not self.specs):
             assert not oracle.stale_thinking(sent.view.items, bindings), "thinking under another prefix"
         if not set(gone) <= self.dropped:
             assert self.model.binds, "this model takes any thinking"
             assert "thinking" in events, "thinking was removed silently"
-            if gone[-1] not in self.dropped and self.provider.thinkers[gone[-1]] == self.model:
-                restored = oracle.with_thinking(sent.view, sent.asked, gone[-1])
-                assert oracle.stale_thinking(restored, bindings), "thinking was removed without need"
+            for signature in set(gone) - self.dropped:
+                if self.provider.thinkers[signature] == self.model:
+                    restored = oracle.with_thinking(sent.view, sent.asked, signature)
+                    assert oracle.stale_thinking(restored, bindings), "thinking was removed without need"
             self.dropped.update(gone)
+
+    def _check_rebuild(self, sent, before, reason):
+        """A head is given up for a change or for a lost cache, and its thinking only for the sake of meaning."""
+        is_cold = sent.now - before.now > _SHORTEST_LIFETIME
+        was_delayed = bool(before.delayed)
+        is_forced = any(words in reason for words in _FORCED)
+        is_forced |= "continues no earlier" in reason and callers_texts(sent) != callers_texts(before)
+        assert is_cold or is_forced or was_delayed or sent.values != before.values, f"a needless rebuild: {reason}"
+        kept = {item.ref for item in sent.view.items if item.kind == "thinking"}
+        is_lost = any(item.kind == "thinking" and item.ref not in kept for item in before.view.items)
+        assert is_forced or not is_lost, f"a rebuild that costs the thinking: {reason}"
 
     def _check_prefix(self, sent, events):
         """Against the request that the newest reply answered."""
-        before = next((entry.answers for entry in reversed(self.history) if entry.role == "assistant"), None)
+        reply = next((entry for entry in reversed(self.history) if entry.role == "assistant"), None)
+        before = reply and reply.answers
 
         def tools(view):
             return {tool.ref for tool in view.having("tools")}
@@ -221,24 +257,28 @@ class Agent:
         continues = (
             before is not None
             and (before.model, before.epoch, tools(before.asked)) == (sent.model, sent.epoch, tools(sent.asked))
+            and before.values.get("system") == sent.values.get("system")  # or it may be another agent's prompt
+            and reply.reply not in self.provider.edited
+            and (reply.recorded or self.provider.attempts[history_of(before.asked)] == 1)
             and history_of(sent.asked)[: len(before.asked.messages)] == history_of(before.asked)
         )
         if not continues or (before.values.get("grant") != sent.values.get("grant")):
             self.epoch += 1
+            self.provider.seen["edit"] += any(entry.role == "assistant" for entry in self.history) or self.epoch > 1
         elif "rebuild" in events:
-            is_bound = sent.model.binds and any(i.kind == "thinking" for i in before.view.items)
-            assert sent.now - before.now > _SHORTEST_LIFETIME, "a needless rebuild"
-            assert not is_bound, "a rebuild that costs the thinking"
+            self._check_rebuild(sent, before, events["rebuild"])
             self.epoch += 1
         else:
-            is_local = self.provider.target.route == "self-hosted"
-            passing = {s.name for s in before.specs if s.delivery == "latest" or (is_local and s.delivery == "auto")}
+            passing = {"system", *(spec.name for spec in before.specs if spec.delivery in ("auto", "latest"))}
             items, now = (
                 [i for i in oracle.without_stand_ins(view.items) if i.kind != "thinking" or i.ref not in self.dropped]
                 for view in (before.view, sent.view)
             )
-            oracle.check_prefix(items, now, set() if sent.model.binds or sent.model.whole else passing)
+            if self._is_mid_turn() and (sent.model.hides or sent.values != before.values):
+                return  # latest-only text stands at an earlier place
+            oracle.check_prefix(items, now, set() if sent.model.whole else passing)
             self.provider.seen["prefix kept"] += 1
-            # The caller's own markers may leave no slot.
-            if sent.model.markers and len(sent.asked.marks) < 2:
-                oracle.check_reach(before.view, sent.view, sent.model)
+            if sent.model.markers and sent.now - before.now < _SHORTEST_LIFETIME:
+                oracle.check_reach(before.view, sent.view, sent.model, self.provider.stored)
+                if not any(self.provider.seen[event] for event in _EDITS):
+                    oracle.check_tail(sent.view, sent.model)

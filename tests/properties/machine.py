@@ -7,6 +7,7 @@ from properties.dialects import Markers, Reply
 from properties.world import SPECS, TASK, Context
 
 from warmprompt import Prompt
+from warmprompt.habits.table import Habits
 
 
 class Turn(NamedTuple):
@@ -30,10 +31,14 @@ class Conversations:
         versions = {spec.name: version for spec, version in zip(SPECS, versions, strict=True)}
         self.provider.world.shared.versions.update(versions)
         self.ttl = ttl
-        prompt, model = Prompt(map(self.provider.world.section, specs)), pick(self.target.models, model)
+        prompts, model = (
+            [Prompt(map(self.provider.world.section, specs)) for _ in range(2)],
+            pick(self.target.models, model),
+        )
         for user, other in (("alice", "bob"), ("bob", "alice")):
             context = Context(user, dict(versions))
-            agent = Agent(self.provider, tuple(specs), context, *self._start(prompt, context), model, tools, system)
+            agent = Agent(self.provider, tuple(specs), context, *self._start(prompts, context), model, tools, system)
+            agent.twin_habits = prompts[1]._habits
             agent.strangers = frozenset([other])
             self.agents.append(agent)
         self.agent = self.agents[0]
@@ -46,6 +51,7 @@ class Conversations:
 
     def retry_unchanged(self, turn):
         self._write(self.agent, turn)
+        self.provider.now += 5
         self.agent.send()
         first = self.agent.last_bytes
         self._call(self.agent, turn._replace(extra=None))
@@ -94,6 +100,7 @@ class Conversations:
             if not entry.recorded:  # then it cannot be told from a later reply that has moved into its place
                 self.provider.thinkers[entry.reply.signature] = None
             holder[key] = self._words("Edited")
+            self.provider.edited.add(entry.reply)
             self.seen["edit in place"] += 1
         self.go_on(turn)
 
@@ -154,28 +161,34 @@ class Conversations:
     def invalidate_snapshots(self, turn):
         for name in list(self.agent.snapshots):
             self.agent.chat.invalidate(name)
-            self.agent.twin = self.agent.new_prompt().resume(self.agent.twin.dump(), context=self.agent.context)
+            self.agent.resume_twin()
             self.agent.twin.invalidate(name)
             del self.agent.snapshots[name]
+            self.agent.epoch += 1
         self.go_on(turn)
 
     def lose_state(self, turn):
         agent = self.agent
-        agent.chat, agent.twin = self._start(agent.new_prompt(), agent.context)
+        prompts = [agent.new_prompt(), agent.new_prompt()]
+        agent.chat, agent.twin = self._start(prompts, agent.context)
+        agent.twin_habits = prompts[1]._habits
         agent.epoch += 1
-        agent.snapshots = {}
+        agent.snapshots, agent.has_lost_state = {}, True
         self.provider.thinkers = dict.fromkeys(self.provider.thinkers)
         self.seen["lost state"] += bool(agent.history)
         self.go_on(turn)
 
-    def _start(self, prompt, context):
+    def _start(self, prompts, context):
         """A conversation and its twin. With no minimum length, these short prompts get every marker."""
         api, route, _, opted_in = self.target
         profile = {"minimum": 0, **dict.fromkeys(opted_in, True)}
-        return [prompt.start(api=api, route=route, context=context, ttl=self.ttl, profile=profile) for _ in range(2)]
+        return [
+            prompt.start(api=api, route=route, context=context, ttl=self.ttl, profile=profile) for prompt in prompts
+        ]
 
     def _deploy(self, agent):
         agent.chat = agent.new_prompt().resume(resorted(agent.chat.dump()), context=agent.context)
+        agent.twin_habits = Habits()
 
     def _words(self, start):
         return f"{start} {next(self.provider.numbers)}"

@@ -5,14 +5,14 @@ from collections import Counter
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from properties.view import WORDING, split
+from properties.view import split
 
 _SECONDS = {"5m": 300, "1h": 3600}
 
 
 def check_markers(view, model, route):
     if model.markers != "claude":
-        assert {mark.ttl for mark in view.marks} <= ({"30m"} if model.markers else set()), "a foreign marker"
+        assert {mark.ttl for mark in view.marks} <= ({"30m", "12h"} if model.markers else set()), "a foreign marker"
         return
     ttls = [mark.ttl for mark in view.marks] + ([view.automatic] if view.automatic else [])
     assert len(ttls) <= 4, "too many markers"
@@ -22,14 +22,25 @@ def check_markers(view, model, route):
     assert route != "gateway" or not any(mark.on.kind == "tool" for mark in view.marks), "a marker on tools"
 
 
-def check_reach(before, now, model):
-    """The entry that the earlier request wrote last can be found, and this request writes one for the next."""
-    assert now.marks, "no marker"
-    last, lookback = before.marks[-1].at, 20 if model.markers == "claude" else 1
-    if now.items[: last + 1] == before.items[: last + 1]:
-        assert any(0 <= mark.at - last < lookback for mark in now.marks), "the previous tail is out of reach"
+def stored_by(view):
+    """The prefixes that a request leaves in the cache."""
+    return {hash(tuple(view.items[: mark.at + 1])) for mark in view.marks}
+
+
+def check_reach(before, now, model, stored):
+    """The entry that the earlier request wrote last can be found, or a longer one."""
+    if not before.marks or now.items[: (last := before.marks[-1].at) + 1] != before.items[: last + 1]:
+        return
+    lookback = 20 if model.markers == "claude" else 1
+    places = {at for mark in now.marks for at in range(max(last, mark.at - lookback + 1), mark.at + 1)}
+    assert any(hash(tuple(now.items[: at + 1])) in stored for at in sorted(places)), "the previous tail is out of reach"
+
+
+def check_tail(view, model):
+    """The request writes an entry for the next."""
+    assert view.marks, "no marker"
     if model.marks_results:
-        assert not any(item.kind == "result" for item in now.items[now.marks[-1].at + 1 :]), "the last marker lags"
+        assert not any(item.kind == "result" for item in view.items[view.marks[-1].at + 1 :]), "the last marker lags"
 
 
 def check_order(view, model, api):
@@ -91,11 +102,21 @@ def beliefs(view):
             assert item.body.trusted or item.role == "user", "untrusted text has the system's authority"
             _apply(told, item.body)
         elif item.role == "head":
-            lines = [line for line in item.body.replace(WORDING.preamble, "").split("\n") if line]
+            lines = [line for line in item.body.split("\n") if line]
             for name, own in groupby(lines, lambda line: line.replace("# ", "system:").partition("|")[0]):
                 assert name not in told, f"{name} is in the head twice"
                 told[name] = Belief.of(text := "\n".join(own), named=text.startswith("# "))
     return told
+
+
+def with_moved_lines_back(told):
+    """Lines that were taken out of a piece belong to it again. They repeat its heading."""
+    merged = {name: belief for name, belief in told.items() if "(changing part" not in name}
+    for name in told.keys() - merged.keys():
+        piece = name.partition(" (changing part")[0].removesuffix(":")
+        heading = Counter(told[name].text.partition("\n")[0].split() if (told[name].text or "")[:1] == "#" else ())
+        merged[piece] = Belief(merged[piece].words + told[name].words - heading, None)
+    return merged
 
 
 def _apply(told, envelope):
@@ -160,6 +181,9 @@ def check_prefix(before, now, passing):
         return
     before, now = split(before), split(now)
     last_reply = max((at for at, item in enumerate(before) if item.role == "assistant"), default=0)
+
+    if before[-1].role == "assistant" or any(item.kind == "result" for item in before[last_reply:]):
+        last_reply = 0  # the turn was not over, so the text may have stood at an earlier place
 
     def may_go(at, item):
         is_note = item.kind == "envelope" and item.body.kind in ("added", "latest")

@@ -20,6 +20,7 @@ class Model(NamedTuple):
     system: bool = False  # honours a system message in mid-conversation
     binds: bool = False  # refuses thinking under another prefix
     whole: bool = False  # its cache matches only whole stored requests
+    hides: bool = False  # a user message ends the turn whose reasoning it is shown
     marks_results: bool = True  # takes a marker on a tool call or result
 
 
@@ -36,8 +37,8 @@ HAIKU = Model("claude-haiku-5-5", "claude", system=True, binds=True)
 SONNET = Model("claude-sonnet-4-6", "claude")
 OPUS_4 = Model("claude-opus-4-8", "claude", system=True)
 ROUTED = (Model("anthropic/claude-opus-5.5", "claude", binds=True), Model("anthropic/claude-sonnet-4.6", "claude"))
-GPT = (Model("gpt-5.6-sol", "openai", system=True), Model("gpt-4.1", system=True))
-LOCAL = (Model("qwen3.5-4b"), Model("llama-4"))
+GPT = (Model("gpt-5.6-sol", "openai", system=True), Model("gpt-4.1", system=True, hides=True))
+LOCAL = (Model("qwen3.5-4b", hides=True), Model("llama-4"))
 
 TARGETS = {
     "anthropic": Target("anthropic", "direct", (OPUS, FABLE, OPUS_4)),
@@ -47,7 +48,9 @@ TARGETS = {
     "anthropic-self-hosted": Target("anthropic", "self-hosted", LOCAL),
     "chat": Target("openai-chat", "direct", GPT),
     "chat-others": Target(
-        "openai-chat", "direct", (Model("deepseek-v4-pro", whole=True), Model("qwen3-max", "claude"), Model("novel-1"))
+        "openai-chat",
+        "direct",
+        (Model("deepseek-v4-pro", whole=True), Model("qwen3-max", "claude", hides=True), Model("novel-1")),
     ),
     "chat-gateway": Target("openai-chat", "gateway", (*ROUTED, SONNET, Model("openai/gpt-5.6-sol", whole=True))),
     "chat-self-hosted": Target("openai-chat", "self-hosted", LOCAL),

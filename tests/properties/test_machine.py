@@ -1,23 +1,12 @@
-"""Random conversations, with the invariants checked on every request.
-
-Each is drawn from its own seed alone, so every run sees the same ones, whichever modules are loaded.
-WARMPROMPT_SEEDS=100:400 runs those seeds on each target instead.
-"""
-
-import inspect
-import os
-from collections import Counter
-from itertools import product
-from random import Random
+"""Random conversations under declared sections, with the invariants checked on every request."""
 
 import pytest
 from properties.dialects import Markers
 from properties.machine import Conversations, Turn
-from properties.targets import DIALECTS, TARGETS
+from properties.stories import Stories, one_of
+from properties.targets import DIALECTS
 from properties.world import SPECS, VERSIONS
 
-CONVERSATIONS, STEPS = 24, 14  # for each API, and in each
-RULES = [name for name in vars(Conversations) if not name.startswith("_") and name != "begin"]
 OUTCOMES = ("text", "call", "parallel", "wide", "cancelled", "paused", "call and server", "only thinking", "compaction")
 EVENTS = {
     *("parallel calls", "results with text", "image", "thinking", "string content", "block content", "prefill"),
@@ -31,10 +20,6 @@ IMPOSSIBLE = {
     "bedrock": {"delayed note", "string content"},
     "gemini": {"delayed note", "string content", "prefill", "thinking removed"},
 }
-
-
-def one_of(*choices):
-    return lambda random: random.choice(choices)
 
 
 def any_turn(random):
@@ -63,57 +48,9 @@ DRAWS = {
     **dict.fromkeys(("model", "place"), one_of(*range(12))),
     **dict.fromkeys(("shares_history", "keeps_tools", "keeps_first", "with_task"), one_of(False, True)),
 }
-
-
-def story(seed):
-    """Steps from a few of the rules, so that each pair of them often meets."""
-    random = Random(seed)
-    rules = [*random.sample(RULES, random.randrange(3, len(RULES))), "go_on"]
-    steps = []
-    for rule in ("begin", *random.choices(rules, k=STEPS)):
-        _, *parameters = inspect.signature(getattr(Conversations, rule)).parameters
-        steps.append((rule, {name: DRAWS[name](random) for name in parameters}))
-    return steps
-
-
-def play(target, steps):
-    machine = Conversations(TARGETS[target])
-    for rule, arguments in steps:
-        getattr(machine, rule)(**arguments)
-    return machine.seen
-
-
-def fails(target, steps):
-    try:
-        play(target, steps)
-    except Exception:
-        return True
-    return False
-
-
-def shortened(target, steps):
-    for index in range(len(steps) - 1, 0, -1):
-        if fails(target, fewer := steps[:index] + steps[index + 1 :]):
-            steps = fewer
-    return steps
-
-
-def census(api):
-    """Play an API's conversations, and count what happened in them."""
-    targets, seen = [name for name, target in TARGETS.items() if target.api == api], Counter()
-    seeds = range(-(-CONVERSATIONS // len(targets)))
-    if chosen := os.environ.get("WARMPROMPT_SEEDS"):
-        seeds = range(*map(int, chosen.split(":")))
-    for target, seed in product(targets, seeds):
-        steps = story(f"{target} {seed}")
-        try:
-            seen += play(target, steps)
-        except Exception as error:
-            error.add_note("\n".join([f"{target}, seed {seed}, also fails as:", *map(str, shortened(target, steps))]))
-            raise
-    return seen
+STORIES = Stories(Conversations, DRAWS, usual_rule="go_on", steps=14)
 
 
 @pytest.mark.parametrize("api", DIALECTS)
 def test_every_request_keeps_the_invariants(api):
-    assert EVENTS - census(api).keys() == IMPOSSIBLE[api]
+    assert EVENTS - STORIES.census(api, 24).keys() == IMPOSSIBLE[api]

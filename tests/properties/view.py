@@ -41,6 +41,8 @@ class View:
             body, markers = part, []
         else:
             bare = _bare(part, markers := [])
+            if isinstance(bare, dict):  # the order of a block's own keys is no part of a prompt
+                bare = dict(sorted(bare.items()))
             body = bare["text"] if kind == "text" else json.dumps(bare, sort_keys=kind in _FROM_THE_SERVER)
         self.items.append(Item(role, kind, body, ref))
         for ttl in markers:
@@ -112,6 +114,8 @@ def pieces(text):
     """The envelopes in a text, and the plain text between them."""
     found = [(match, kind) for kind, pattern in _PATTERNS.items() if (match := pattern.search(text))]
     if not found:
+        for role in ("user", "system"):
+            text = text.replace(WORDING.explanation(role), "")
         return (text.strip(),) if text.strip() else ()
     match, kind = min(found, key=lambda pair: pair[0].start())
     inner = match.groupdict().get("text", "").replace("&lt;", "<")

@@ -123,7 +123,8 @@ class Chain:
         """Whether the prefix through a block has that many tokens."""
         if 0 <= position < len(self._ends):
             return self._ends[position] >= tokens
-        return any(self.tokens(index) >= tokens for index in range(position + 1))
+        counted = max(0, len(self._ends) - 1)
+        return any(self.tokens(index) >= tokens for index in range(counted, position + 1))
 
     def own_markers(self) -> dict[int, str]:
         """The markers that the blocks came with, by position."""

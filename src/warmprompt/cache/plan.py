@@ -22,6 +22,7 @@ class Candidate(NamedTuple):
     pays: bool = False  #: Writing up to here is expected to save more than it costs.
     #: An entry is stored here. It needs a marker only if no later one finds it by looking back.
     is_stored: bool = False
+    chance: float | None = None  #: That the next request reads it, where that is estimated.
 
 
 def choose_markers(chain: Chain, candidates: Iterable[Candidate], profile: Profile) -> dict[int, Candidate]:

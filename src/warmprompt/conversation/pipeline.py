@@ -11,12 +11,15 @@ from .stages.edit import edit_history
 from .stages.evaluate import evaluate
 from .stages.finish import Prepared, finish
 from .stages.mark import place_markers
-from .stages.match import match_history
+from .stages.match.find import match_history
 from .stages.observe import observe
 from .stages.parse import parse
 from .stages.predict import predict
 from .stages.render import render
-from .stages.update import Rebuild, plan_new_head, plan_update, reason_to_start_anew
+from .stages.update.new_head import plan_new_head
+from .stages.update.note import plan_update
+from .stages.update.reasons import reason_to_start_anew
+from .stages.update.result import Rebuild
 from .state.state import State, WorkCache
 
 

@@ -19,7 +19,7 @@ _HABIT_AS_IS = ("id", "link_key", "calls", "follow_ups", "sorts_tools", "sorts_a
 _HABIT_RATES = ("first_calls", "later_calls", "new_heads")
 _TRACE_AS_IS = (
     *("habit", "message_count", "turn_start", "link", "reply_link", "setting", "shared", "is_ambiguous"),
-    *("head_digest", "cleared", "clearing_debt", "answered"),
+    *("head_digest", "chain_key", "cleared", "clearing_debt", "answered"),
 )
 
 
@@ -127,6 +127,7 @@ class HabitWriter:
             "sightings": write_sightings(trace.sightings),
             "stored": trace.stored and list(trace.stored),
             "pauses": [*map(thousandths, trace.pauses)],
+            "marks": [*map(list, trace.marks)],
             "replies": list(trace.replies),
         }
 
@@ -186,5 +187,6 @@ class HabitReader:
             sightings=read_sightings(row["sightings"]),
             stored=row["stored"] and tuple(row["stored"]),
             pauses=tuple(count / 1000 for count in row["pauses"]),
+            marks=tuple((position, ttl) for position, ttl in row["marks"]),
             replies=tuple(row["replies"]),
         )

@@ -63,6 +63,11 @@ class Sighting(NamedTuple):
     medium: float = 0.0  #: Within its longest.
     long: float = 0.0
 
+    @property
+    def repeats(self) -> float:
+        """How often it has come again."""
+        return self.short + self.medium + self.long
+
 
 class Arrangement(NamedTuple):
     """How a head was laid out. A conversation with no state repeats it, since any change is a miss."""
@@ -74,7 +79,7 @@ class Arrangement(NamedTuple):
     among_messages: bool = False
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(kw_only=True)
 class Habit:
     """What the requests of one prompt, on one model, have shown. It is copied, never changed, once others see it."""
 
@@ -136,7 +141,7 @@ class Habit:
         self.pauses = discounted(self.pauses, pause)
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(kw_only=True)
 class Trace:
     """One request, as much as it takes to recognise the next of its conversation and to see what that changed."""
 
@@ -161,6 +166,8 @@ class Trace:
     head_digest: int = 0
     sightings: Mapping[int, Sighting] = field(default_factory=dict)  #: Of its head's prefixes.
     stored: tuple[int, int] | None = None  #: The position and key of the longest prefix that it stored.
+    chain_key: int = 0  #: Of all that it sent.
+    marks: tuple[tuple[int, str], ...] = ()  #: The position and lifetime of each marker, which a retry repeats.
     cleared: int = 0  #: Tool results were cleared in this many messages at the start.
     clearing_debt: int = 0  #: Base tokens that reading clearable results has cost since.
     answered: bool = False

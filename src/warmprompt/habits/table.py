@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import copy
 from typing import Generic, TypeVar
 
 from ..cache.simulate import Entry
+from ..plain import shallow_copy
 from .habit import Habit, Sighting, Trace
 from .rate import QUICK, Rate
 
@@ -114,7 +114,7 @@ class Habits:
         """Replace a habit with a copy that `change` has been applied to."""
         with self.lock:
             if known := self.get(habit_id):
-                change(amended := copy(known))
+                change(amended := shallow_copy(known))
                 self.put(amended)
 
     def newest(self, count: int) -> list[Habit]:

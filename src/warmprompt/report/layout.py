@@ -109,7 +109,7 @@ def _breakpoints(layout: Layout) -> Iterator[RenderableType]:
         line = f"after {point.after}: {point.ttl}, {point.tokens:,} tokens"
         if point.callers:
             line += " (the caller's)"
-        lines.append(line)
+        lines += [line, f"  {point.reason}"]
     marked = {point.after for point in layout.breakpoints}
     zones_with_text = {section.zone for section in layout.sections if section.tokens}
     for zone in _SHARED_ZONES:

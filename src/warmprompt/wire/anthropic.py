@@ -245,7 +245,9 @@ class Anthropic(Wire):
         kinds = [field(part, "type") for part in content]
         thinking = [at for at, kind in enumerate(kinds) if _KINDS.get(kind) == "thinking"]
         before_thinking = None
-        if thinking and (thinking[0] == 0 or not field(response, "streamed")):  # of a stream we keep only a little
+        # Of a stream we keep only a little, and other blocks than text may come back with their keys reordered.
+        known_kinds = set() if field(response, "streamed") else {"text"}
+        if thinking and known_kinds.issuperset(kinds[: thinking[0]]):
             parts = [dict(self.mapping(part)) for part in content[: thinking[0]]]
             before_thinking = tuple(block.digest for block in self.blocks(self.message("assistant", parts)))
         return replace(

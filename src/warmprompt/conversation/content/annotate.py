@@ -88,9 +88,10 @@ class Annotator:
         return message if changed == payload else Message.of(wire, changed)
 
     def _with_addition(self, messages: Sequence[Message], target: int, addition: Addition) -> list[Message]:
-        count = addition.message_count
-        user_follows = count < len(messages) and messages[count].role == "user"
-        as_system = self.profile.system_notes and (self.wire.user_may_follow_system or not user_follows)
+        as_system = self.profile.system_notes
+        if as_system and not self.wire.user_may_follow_system:
+            count = addition.message_count
+            as_system = count >= len(messages) or messages[count].role != "user"
         source = (messages[target], addition, as_system, self.profile.markers, self.head.wording)
         known = self.kept.get(target)
         if not known or known.source != source or known.payloads != known.copies:
@@ -104,6 +105,8 @@ class Annotator:
         wire, wording = self.wire, self.head.wording
 
         def texts(changes: Sequence[Change], *, in_system: bool) -> list[str]:
+            if not changes:
+                return []
             chosen = [change for change in changes if (as_system and change.passage.trusted) == in_system]
             return [joined(chosen, wording)] if chosen else []
 
@@ -121,7 +124,7 @@ class Annotator:
             made.append(
                 Message.of(wire, wire.message("system", [wire.text(passing[-1])]) | {"clear_at": "next_user_message"})
             )
-        blocks = [block for each in made for block in each.blocks]
+        blocks = [block for each in made for block in each.blocks] if passing else []
         return made, next((len(blocks) - at for at, block in enumerate(blocks) if block.text in passing), 0)
 
     def _with_texts(self, message: Message, user: list[str], system: list[str]) -> list[Message]:

@@ -17,7 +17,7 @@ from ...profiles import Profile
 from .notes import Change, units
 
 LARGE = 500  # tokens
-_MOST_CALLS, _STILL_OFTEN = 0.55, 0.25  # shares of calls on which text changes: to become latest-only, and to stay so
+_MOST_CALLS, STILL_OFTEN = 0.55, 0.25  # shares of calls on which text changes: to become latest-only, and to stay so
 #: Notes are cheap and a new head is not, so small text must show that its changes are no burst.
 _SEVERAL_CHANGES, _LONG_STREAK = 4, 8
 _ENVELOPE = 20  # tokens around latest-only text
@@ -52,7 +52,7 @@ class DeliveryPolicy:
         if not self.can_be_latest or (tokens > LARGE and self.can_note and not volatility.is_replaced_whole):
             return False
         if was_latest:
-            is_often = share > _STILL_OFTEN
+            is_often = share > STILL_OFTEN
         elif tokens > LARGE:
             is_often = rate.streak >= 2 or 2 * rate.hits >= rate.trials
         else:

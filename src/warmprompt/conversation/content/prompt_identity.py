@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from copy import copy
 
 from ...assembly.passages import Passage
 from ...assembly.split import lines_of
 from ...habits.habit import Habit
 from ...habits.lines import text_digest
-from ...plain import common_length, fold
+from ...plain import common_length, fold, shallow_copy
 from ..setup import Setup
 from .spans import located_spans, shape_of
 from .system import CallersSystem
@@ -29,7 +28,7 @@ def find_habit(setup: Setup, model: str, system: CallersSystem, toolset: Toolset
     candidates = sorted(setup.habits.candidates(keys), key=lambda habit: -habit.calls)
     known = next((habit for habit in candidates if habit.lines == system.digests), None)
     known = known or next((habit for habit in candidates if _resembles(system, habit)), None)
-    habit = copy(known) if known else setup.habits.start(habit_id=keys[0], link_key=keys[-1])
+    habit = shallow_copy(known) if known else setup.habits.start(habit_id=keys[0], link_key=keys[-1])
     habit.keys = keys
     return habit
 

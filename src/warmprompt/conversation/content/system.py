@@ -62,6 +62,8 @@ class CallersSystem:
         """Read a request's system messages, unless they are these."""
         if self.original == given and (boundary == self.boundary or not given):
             return self
+        if not given:
+            return CallersSystem()
         payloads = Copier(wire).copy(given)
         parts, specials = _parts(wire, payloads)
         blocks, marks = _in_zones(parts, boundary)

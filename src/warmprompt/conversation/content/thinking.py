@@ -65,7 +65,8 @@ class CheckedThinking(NamedTuple):
     rules: ThinkingRules
     given: Sequence[Message]
     messages: list[Message]
-    positions: list[Binding]  #: What a block would be bound to before each message, and after the last.
+    #: The fields of the binding that a block would have before each message, and after the last.
+    positions: list[tuple[int, int]]
     removed: frozenset[int]  #: Besides those that the rules have as omitted.
     bindings: dict[int, Binding]  #: Of the blocks that were seen for the first time.
 
@@ -87,11 +88,11 @@ def check_thinking(given: Sequence[Message], rules: ThinkingRules, kept: Checked
     """Remove the thinking that is invalid. What `kept` found for the same messages under the same rules still holds."""
     done = _checked_before(given, rules, kept)
     messages = kept.messages[:done] if kept else []
-    positions = kept.positions[: done + 1] if kept and done else [Binding(rules.head_key, 0)]
+    positions = kept.positions[: done + 1] if kept and done else [(rules.head_key, 0)]
     walk = _Walk(rules, *positions[-1])
     for index in range(done, len(given)):
         messages.append(walk.past(given[index], index))
-        positions.append(Binding(walk.prefix, walk.previous))
+        positions.append((walk.prefix, walk.previous))
     return CheckedThinking(rules, given, messages, positions, frozenset(walk.removed), walk.bindings)
 
 
@@ -126,7 +127,8 @@ class _Walk:
         """Return the message as it is sent."""
         wire = self.rules.wire
         if message.role != "assistant":
-            self.in_reply, self.reply_is_valid = set(), None
+            self.in_reply.clear()
+            self.reply_is_valid = None
         else:
             self.in_reply.add(self.prefix)
         if message.has_thinking and not self._keeps(message, index):
@@ -135,19 +137,19 @@ class _Walk:
         for block in message.blocks:
             if block.kind == "thinking":
                 self.previous = signature_of(block)
+            elif block.kind == "compaction":
+                self.prefix = self._after_compaction(block, message)
             else:
-                self.prefix = self._after(block, message)
+                self.prefix = fold(self.prefix, block.digest)
         if self.rules.deferred_tools:
             for name in message.derived("tools", lambda _: wire.tools_referred_to(_.payload)):
                 self.prefix = fold(self.prefix, self.rules.deferred_tools.get(name, 0))
         return message
 
-    def _after(self, block: Block, message: Message) -> int:
-        if block.kind == "compaction" and (signature := self.rules.wire.summary_in(message.payload)):
-            summary = self.rules.summaries.get(short_digest(signature))
-            if summary:
-                return summary.prefix
-        return fold(self.prefix, block.digest)
+    def _after_compaction(self, block: Block, message: Message) -> int:
+        signature = self.rules.wire.summary_in(message.payload)
+        summary = self.rules.summaries.get(short_digest(signature)) if signature else None
+        return summary.prefix if summary else fold(self.prefix, block.digest)
 
     def _keeps(self, message: Message, index: int) -> bool:
         prefix, previous, found = self.prefix, self.previous, {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import marshal
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -32,6 +33,8 @@ class Toolset:
         """Read the tools, unless they are these. One that equals an `earlier` one keeps that one's order of keys."""
         if self.original == tools:
             return self
+        if not tools:
+            return Toolset()
         spelled = _named(wire, earlier)
         copies = checked("'tools'", lambda: Copier(wire).copy(list(tools)))
         blocks = [checked(f"Tool {index}", partial(wire.tool_block, tool)) for index, tool in enumerate(copies)]
@@ -59,6 +62,18 @@ class Toolset:
             if isinstance(tool, dict) and "cache_control" not in tool
             if type(tool) is not dict or type(tool.get("function", tool)) is not dict
         }
+
+
+def parsed_tools(texts: tuple[str, ...]) -> list[Json]:
+    """Return the tools as new objects, which the sender may edit."""
+    tools: list[Json] = marshal.loads(_marshalled(texts))
+    return tools
+
+
+@lru_cache(maxsize=256)
+def _marshalled(texts: tuple[str, ...]) -> bytes:
+    """This is several times faster to read than JSON."""
+    return marshal.dumps([json.loads(text) for text in texts])
 
 
 @lru_cache(maxsize=1024)

@@ -181,14 +181,14 @@ def _offsets(prepared: Prepared) -> dict[str, int]:
 def _breakpoints(prepared: Prepared) -> Iterator[Breakpoint]:
     markers = prepared.markers
     for at, ttl in sorted(markers.marks.items()):
-        chosen = markers.chosen.get(at)
-        yield Breakpoint(
-            after=chosen.after if chosen else "a message",
-            ttl=ttl,
-            tokens=prepared.rendered.chain.tokens(at),
-            callers=at in markers.callers,
-            reason=chosen.reason if chosen else "the caller marked it",
-        )
+        after, reason = "a message", "the caller marked it"
+        if chosen := markers.chosen.get(at):
+            after = chosen.after
+            reason = (
+                chosen.reason if chosen.chance is None else f"{chosen.reason} ({chosen.chance:.0%} that it is read)"
+            )
+        tokens = prepared.rendered.chain.tokens(at)
+        yield Breakpoint(after=after, ttl=ttl, tokens=tokens, callers=at in markers.callers, reason=reason)
 
 
 def _load_report(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import compress, count
 from operator import attrgetter, is_not
 
@@ -21,10 +22,10 @@ from ..content.tools import deferred_tools, tool_blocks
 from ..setup import Setup
 from ..state.branches import PREFIX_OF_BRANCH, Digests, Receipt, SentRequest
 from ..state.state import State, WorkCache
-from .match import Match
+from .match.result import Match
 from .observe import Observation
 from .parse import ParsedRequest
-from .update import Update
+from .update.result import Update
 
 _NOT_CLEARED = "Tool results are not cleared: that would spoil thinking, and the server cannot do it for this request."
 
@@ -108,7 +109,7 @@ def _rendered_head(request: ParsedRequest, update: Update, work: WorkCache) -> R
 
 def _digests(request: ParsedRequest, match: Match, update: Update, head: RenderedHead) -> Digests:
     def of(blocks: Sequence[Block]) -> int:
-        return short_digest(" ".join(map(str, map(attrgetter("digest"), blocks))))
+        return _digest_of(tuple(map(attrgetter("digest"), blocks)))
 
     system = [block for message in head.messages for block in message.blocks]
     return Digests(
@@ -117,6 +118,11 @@ def _digests(request: ParsedRequest, match: Match, update: Update, head: Rendere
         settings=of(request.settings[1:]),
         system=match.branch.digests.system if match.branch and update.head_is_held else of(system),
     )
+
+
+@lru_cache(maxsize=256)
+def _digest_of(digests: tuple[int, ...]) -> int:
+    return short_digest(" ".join(map(str, digests)))
 
 
 def _without_passing_text(earlier: tuple[SentRequest, ...], *, drops_tool_changes: bool) -> tuple[SentRequest, ...]:
@@ -217,10 +223,11 @@ def _this_request(
         message_count = max(message_count, earlier[-1].message_count if earlier else 0) + 1
     inherited = frozenset() if update.earlier else match.omitted_thinking
     omitted = (thinking.rules.omitted - match.omitted_thinking) | thinking.removed | inherited
+    prefix, last_thinking = thinking.positions[-1]
     this = SentRequest(
         message_count=message_count,
-        prefix=thinking.positions[-1].prefix if request.is_inline else PREFIX_OF_BRANCH,
-        last_thinking=thinking.positions[-1].previous,
+        prefix=prefix if request.is_inline else PREFIX_OF_BRANCH,
+        last_thinking=last_thinking,
         removed_thinking=tuple(sorted(omitted)),
         note=update.note,
         scoped=update.scoped,
@@ -259,10 +266,11 @@ class _Judge:
 
     def rules(self) -> ThinkingRules:
         request, declared = self.request, self.update.tools.declared
-        blocks = [
-            *tool_blocks(request.wire, declared),
-            *(block for each in self.head.messages for block in each.blocks),
-        ]
+        blocks = list(tool_blocks(request.wire, declared))
+        for message in self.head.messages:
+            # Blocks that are sent as one string are one block to a model that checks.
+            is_joined = len(message.blocks) > 1 and isinstance(message.payload.get(request.wire.content_key), str)
+            blocks += request.wire.blocks(message.payload) if is_joined else message.blocks
         return ThinkingRules(
             wire=request.wire,
             head_key=head_key(blocks),
@@ -314,7 +322,10 @@ class _Judge:
             return False  # its reply was edited, or a later one has moved into its place
         if self.setup.options.needs_record:  # the block may be from another worker's attempt
             return False
-        return not receipt.signatures if receipt.recorded else not receipt.unanswered
+        if receipt.signatures or receipt.replies or receipt.unanswered:
+            return False
+        # Nothing is known of its reply, unless another block has been taken for that.
+        return all(binding.prefix != sent.prefix for binding in self.state.bindings.values())
 
     def _repeats_branch(self, sent: SentRequest, index: int) -> bool:
         """Whether all that precedes a reply is sent as its branch sent it."""

@@ -12,7 +12,7 @@ from ...events import Event
 from ...section import CALLERS_SYSTEM
 from ..setup import Setup
 from ..state.state import State
-from .match import Match
+from .match.result import Match
 from .parse import ParsedRequest
 
 

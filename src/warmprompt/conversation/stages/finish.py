@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import json
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from dataclasses import dataclass
 from operator import attrgetter
 
 from ...cache.rows import Row
 from ...events import Event
 from ...habits.habit import Trace
-from ...plain import Json
+from ...plain import Json, shallow_copy
 from ...wire.base import Wire
 from ...wire.copying import Copier
 from ..content.history import Message, opening_of
 from ..content.notes import joined
-from ..content.tools import tool_message
+from ..content.tools import parsed_tools, tool_message
 from ..state.branches import Branch
 from ..state.state import State, WorkCache
 from .edit import EditedHistory
 from .evaluate import SectionValues
 from .mark import MarkerPlan
-from .match import Match
+from .match.result import Match
 from .observe import Observation
 from .parse import ParsedRequest
 from .predict import Prediction
 from .render import Rendered
-from .update import Update
+from .update.result import Update
 
 _UNCACHED_HEAD = (
     "This continuation has the head in `instructions`, which this model bills in full on every call. "
@@ -136,15 +134,13 @@ def _trace(
     prediction: Prediction,
 ) -> Trace:
     head_keys = rendered.chain.keys[: rendered.row.messages.start]
-    return replace(
-        observed.trace,
-        arrangement=update.arrangement,
-        head_digest=update.head.digest,
-        sightings={key: sighting for key, sighting in markers.sightings.items() if key in head_keys},
-        stored=prediction.stored,
-        cleared=history.clearing.until,
-        clearing_debt=history.clearing.debt,
-    )
+    trace = shallow_copy(observed.trace)
+    trace.arrangement, trace.head_digest = update.arrangement, update.head.digest
+    trace.sightings = {key: sighting for key, sighting in markers.sightings.items() if key in head_keys}
+    trace.stored, trace.chain_key = prediction.stored, rendered.chain.keys[-1]
+    trace.marks = tuple(markers.marks.items())
+    trace.cleared, trace.clearing_debt = history.clearing.until, history.clearing.debt
+    return trace
 
 
 def _body(
@@ -180,8 +176,9 @@ def _body(
 
 def _tools(request: ParsedRequest, update: Update, row: Row, edits: Mapping[int, str | None]) -> list[Json]:
     wire, declared = request.wire, update.tools.declared
-    typed = request.toolset.typed(request.parts.tools)
-    tools = [typed.get(text) or json.loads(text) for text in declared]
+    tools = parsed_tools(declared)
+    if typed := request.toolset.typed(request.parts.tools):
+        tools = [typed.get(text, tool) for text, tool in zip(declared, tools, strict=True)]
     for at in (at for at in edits if at in row.tools):
         in_prefix = [index for index, text in enumerate(declared) if tool_message(wire, text).blocks[0].kind == "tool"]
         index = in_prefix[at - row.tools.start]
@@ -194,11 +191,13 @@ def _marked(
 ) -> list[Json]:
     """The payloads of the messages whose blocks take these positions, with markers set or removed."""
     payloads: list[Json] = list(map(attrgetter("payload"), messages))
-    ends = list(accumulate(map(len, map(attrgetter("blocks"), messages))))
+    index, start = len(messages), positions.stop  # of the message at hand; markers are mostly near the end
     by_message: defaultdict[int, dict[int, str | None]] = defaultdict(dict)
-    for at, ttl in edits.items():
-        if at in positions:
-            by_message[bisect_right(ends, at - positions.start)][row.blocks[at].part] = ttl
+    for at in sorted(filter(positions.__contains__, edits), reverse=True):
+        while start > at:
+            index -= 1
+            start -= len(messages[index].blocks)
+        by_message[index][row.blocks[at].part] = edits[at]
     for index, by_part in by_message.items():
         payloads[index] = wire.with_markers(payloads[index], by_part)
     return payloads

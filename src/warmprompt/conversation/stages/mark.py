@@ -11,17 +11,21 @@ from ...cache.rules import marker_violations, unanswered_calls
 from ...cache.simulate import Entry
 from ...errors import RequestError
 from ...events import Event
-from ...habits.habit import Sighting
+from ...habits.habit import Sighting, Trace
+from ...profiles import Profile
 from ..content.history import indexes_with, reply_start
 from ..setup import Setup
 from ..state.state import State
-from .bets import Bets
+from .bets.history import HistoryBets
+from .bets.ranking import ranked_candidates
+from .bets.shared import SharedBets
+from .bets.situation import Situation
 from .edit import EditedHistory
-from .match import Match
+from .match.result import Match
 from .observe import Observation
 from .parse import ParsedRequest
 from .render import Rendered
-from .update import Update
+from .update.result import Update
 
 #: After this many calls that paid for writes and read nothing, markers are placed only now and then, as a test.
 _MOST_UNREAD, _TEST_EVERY = 4, 32
@@ -71,25 +75,27 @@ def place_markers(
         marks = {} if profile.refuses_markers else callers
         return MarkerPlan(marks=marks, own=own, callers=callers, entries=entries, events=tuple(events))
 
-    bets = Bets(
+    situation = Situation(
         request=request,
         observed=observed,
-        update=update,
         rendered=rendered,
         setup=setup,
         callers=callers,
         entries=entries,
         saved=state.ledger.saved,
-        cleared=history.clearing.until,
     )
-    chosen = choose_markers(chain, bets.candidates(), profile)
+    shared = SharedBets(situation)
+    bets = HistoryBets(situation, shared, head_survival=update.head_survival)
+    chosen = choose_markers(chain, ranked_candidates(situation, bets, shared, history.clearing.until), profile)
+    if observed.is_retry and observed.earlier and observed.earlier.chain_key == chain.keys[-1]:
+        chosen = _as_in_attempt(observed.earlier, chosen, profile)
     if habit.unread >= _MOST_UNREAD and habit.calls % _TEST_EVERY > 1:
         chosen = {}
         events.append(Event("markers", _UNREAD))
     automatic = profile.cache == "exact" and _is_unmarkable(request, rendered, chosen)
     if automatic:  # which takes one of the writes
         chosen = dict(list(chosen.items())[: profile.max_markers - 1])
-    if request.mode.stored and profile.cache == "breakpoints":
+    if situation.is_thread:
         chosen = on_thread(chosen, rendered.row.messages.start, profile, continues=not request.is_inline)
     return MarkerPlan(
         marks={at: candidate.lifetime.name for at, candidate in chosen.items()},
@@ -98,11 +104,21 @@ def place_markers(
         callers=callers,
         automatic=automatic,
         storage=bets.storage,
-        sightings=bets.sightings,
+        sightings=shared.sightings,
         head_end=chain.keys[rendered.row.system[-1]] if rendered.row.system else None,
         entries=entries,
         events=tuple(events),
     )
+
+
+def _as_in_attempt(attempt: Trace, chosen: Mapping[int, Candidate], profile: Profile) -> dict[int, Candidate]:
+    """A retry has the same bytes, whatever has been learned since."""
+    repeated = {}
+    for at, ttl in attempt.marks:
+        lifetime = profile.lifetime(ttl)
+        candidate = chosen.get(at) or Candidate(at, lifetime, "a block", "the first attempt had a marker here")
+        repeated[at] = candidate._replace(lifetime=lifetime)
+    return repeated
 
 
 def _callers_head_marks(request: ParsedRequest, history: EditedHistory, rendered: Rendered) -> dict[int, str]:
@@ -153,11 +169,9 @@ def _violations(
         if at >= start
     ]
     # With no earlier request to go by, the newest turns are checked.
-    recent = (
-        request.messages[max(0, start - 1) :]
-        if start or setup.identity == "object" or setup.definition.strict
-        else request.messages[reply_start(request.messages, request.turn_start) :]
-    )
+    checks_all = start or setup.identity == "object" or setup.definition.strict
+    first = max(0, start - 1) if checks_all else reply_start(request.messages, request.turn_start)
+    recent = request.messages[first:]
     faults += request.wire.violations([message.payload for message in recent], profile)
     if unanswered := unanswered_calls([block for message in recent for block in message.blocks]):
         faults.append(

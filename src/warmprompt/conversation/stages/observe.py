@@ -5,9 +5,8 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from ...habits.habit import APPENDED, FRONT, Edit, Habit, Trace, Volatility
 from ...habits.lines import text_digest
 from ...habits.pauses import with_pause
 from ...habits.rate import QUICK, SLOW, STEADY
-from ...plain import common_length, fold
+from ...plain import common_length, fold, shallow_copy
 from ...section import Content
 from ..content.delivery import is_mostly_replaced
 from ..content.history import Message, fingerprints_at, opening_of, reply_end, reply_start, turn_start
@@ -23,7 +22,7 @@ from ..content.spans import first_rate, learn_spans, located_spans
 from ..setup import Setup
 from ..state.state import State
 from .evaluate import SectionValues
-from .match import Match
+from .match.result import Match
 from .parse import ParsedRequest
 
 _MOST_KEYS, _MOST_TURN_BLOCKS = 256, 32  # of a request, in its trace
@@ -66,7 +65,7 @@ def observe(request: ParsedRequest, match: Match, values: SectionValues, setup: 
     link = _link(request, find, habit) if request.is_inline else None
     link = link or _last_of_conversation(request, state, habit, trace)
     if link and link.trace.habit != habit.id and (linked := setup.habits.get(link.trace.habit)):
-        habit = copy(linked)
+        habit = shallow_copy(linked)
         habit.keys, trace.habit = request.habit.keys, linked.id
     trace.is_ambiguous = bool(same_turn and same_turn is not (link and link.trace) and same_turn.lines != trace.lines)
     spans = located_spans(habit, request.system)
@@ -113,7 +112,7 @@ def _trace(request: ParsedRequest, values: SectionValues, habit: Habit) -> Trace
         reply_link, link = 0, fold(link, text_digest(request.parts.continues or ""))
     # Where tools can come and go in place, a change of them loses nothing.
     keeps_tools = request.profile.allowed_tools or request.profile.inline_tools
-    settings = [0 if keeps_tools else request.toolset.digests[1], *(block.digest for block in request.settings)]
+    settings = map(attrgetter("digest"), request.settings)
     return Trace(
         habit=habit.id,
         time=round(request.now, 3),
@@ -124,7 +123,7 @@ def _trace(request: ParsedRequest, values: SectionValues, habit: Habit) -> Trace
         link=link,
         reply_link=reply_link,
         arguments=_arguments(messages, start),
-        setting=text_digest(repr(settings)),
+        setting=reduce(fold, settings, 0 if keeps_tools else request.toolset.digests[1]),
         lines=request.system.digests,
         sections={text_digest(name): _digest(value.content) for name, value in values.by_section.items()},
     )
@@ -138,7 +137,7 @@ def _links(messages: Sequence[Message], start: int, habit: Habit) -> tuple[int, 
 
 def _repeated(request: ParsedRequest, attempt: Trace, trace: Trace, setup: Setup) -> Observation:
     """The same history again teaches nothing about conversations."""
-    habit = copy(setup.habits.get(attempt.habit) or request.habit)
+    habit = shallow_copy(setup.habits.get(attempt.habit) or request.habit)
     trace.habit, trace.edit, trace.shared = habit.id, attempt.edit, attempt.shared
     trace.pauses = attempt.pauses
     trace.is_ambiguous = attempt.is_ambiguous or attempt.lines != trace.lines

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
@@ -35,10 +36,14 @@ class ParsedRequest:
     head_only: bool  #: It is for pre-warming, and its messages stand in for any.
     wire: Wire
     parts: Parts
+    mode: HistoryMode
+    is_inline: bool  #: It holds its whole history.
     profile: Profile
     counter: TokenCounter
     settings: Settings
+    model_digest: int
     history: History
+    messages: Sequence[Message]
     gained_keys: KeyMemory  #: From the messages that were read for the first time.
     toolset: Toolset
     system: CallersSystem
@@ -47,23 +52,6 @@ class ParsedRequest:
     turn_start: int  #: The index of the first message after the newest reply.
     takes_note: bool  #: A note is legal at its end.
     takes_user_text: bool  #: Text in the user's role is harmless there: it is not refused, and hides no reasoning.
-
-    @property
-    def mode(self) -> HistoryMode:
-        return self.parts.history
-
-    @property
-    def is_inline(self) -> bool:
-        """Whether the request holds its whole history."""
-        return isinstance(self.parts.history, Inline)
-
-    @property
-    def model_digest(self) -> int:
-        return short_digest(str(self.settings.model.digest))
-
-    @property
-    def messages(self) -> Sequence[Message]:
-        return self.history.messages
 
 
 def parse(
@@ -92,16 +80,21 @@ def parse(
     reader = MessageReader(wire, state.keys, sorts_arguments=habit.sorts_arguments)
     history = work.history.updated(parts.messages, reader)
     reply_index, takes_note = checked("The last reply", lambda: _place_for_reply(wire, history.messages))
+    settings = wire.settings(body, parts.model)
     return ParsedRequest(
         body=body,
         now=now,
         head_only=head_only,
         wire=wire,
         parts=parts,
+        mode=parts.history,
+        is_inline=isinstance(parts.history, Inline),
         profile=profile,
         counter=counter_for(profile.tokenizer, setup.definition.tokenizer),
-        settings=wire.settings(body, parts.model),
+        settings=settings,
+        model_digest=_model_digest(settings.model.digest),
         history=history,
+        messages=history.messages,
         gained_keys=reader.gained,
         toolset=toolset,
         system=system,
@@ -111,6 +104,11 @@ def parse(
         takes_note=takes_note and not parts.repeats,
         takes_user_text=_takes_user_text(wire, history.messages[:reply_index], profile, parts),
     )
+
+
+@lru_cache(maxsize=256)
+def _model_digest(block_digest: int) -> int:
+    return short_digest(str(block_digest))
 
 
 def _parts(body: Mapping[str, Any], wire: Wire, options: Options) -> Parts:

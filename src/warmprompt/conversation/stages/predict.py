@@ -13,7 +13,7 @@ from ...usage import Usage
 from ..state.state import State
 from .edit import EditedHistory
 from .mark import MarkerPlan
-from .match import Match
+from .match.result import Match
 from .observe import Observation
 from .parse import ParsedRequest
 from .render import Rendered

@@ -14,7 +14,7 @@ from ..content.tools import tool_blocks
 from ..state.state import WorkCache
 from .edit import EditedHistory
 from .parse import ParsedRequest
-from .update import Update
+from .update.result import Update
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,126 @@
+"""What a committed request and its reply add to a conversation's state, and to the prompt's habit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import TypeVar
+
+from ..cache.causes import SHORTFALL
+from ..habits.habit import Habit, Trace
+from ..habits.pauses import discounted
+from ..habits.rate import QUICK
+from ..plain import fold, short_digest
+from ..usage import Usage
+from ..wire.base import Reply
+from .content.arrangement import learn_head
+from .content.history import fingerprints
+from .content.thinking import Binding, Summary
+from .reports.costs import charge_sections
+from .setup import Setup
+from .stages.finish import Prepared
+from .state.branches import PREFIX_OF_BRANCH, Branch, with_branch
+from .state.state import State
+
+Value = TypeVar("Value")
+MOST_ENTRIES = 32
+_MOST_TRACES, _MOST_SUMMARIES, _MOST_BINDINGS = 4, 8, 4096
+_SPARE_MESSAGES = 256  # whose order of keys is remembered, beyond twice the history
+
+
+def add_request(state: State, prepared: Prepared) -> None:
+    """Have a state remember a request as sent."""
+    request, observed = prepared.request, prepared.observed
+    charge_sections(state.ledger, prepared, state.branches[-1] if state.branches else None)
+    state.branches = with_branch(state.branches, prepared.branch, prepared.replaces)
+    others = (each for each in state.traces if each is not observed.earlier)
+    state.traces = (*others, prepared.trace)[-_MOST_TRACES:]
+    state.entries = newest(state.entries, prepared.prediction.entries, MOST_ENTRIES)
+    state.model = request.parts.model
+    if prepared.history.thinking.bindings:
+        state.bindings = newest(state.bindings, prepared.history.thinking.bindings, _MOST_BINDINGS)
+    keys = state.keys
+    keys.first_seen = request.gained_keys.first_seen
+    keys.by_message.update(request.gained_keys.by_message)
+    if len(keys.by_message) > 2 * max(len(branch.keys) for branch in state.branches) + _SPARE_MESSAGES:
+        present = {message.digest % 2**32 for message in request.messages}
+        last_seen = list(keys.by_message)[-_SPARE_MESSAGES // 2 :]
+        keys.by_message = {key: orders for key, orders in keys.by_message.items() if key in present or key in last_seen}
+
+
+def add_to_habits(prepared: Prepared, setup: Setup) -> None:
+    """Let other conversations see what a request has taught."""
+    habits, habit, markers = setup.habits, prepared.observed.habit, prepared.markers
+    if prepared.observed.is_retry:
+        if setup.identity == "none":
+            habits.put_trace(prepared.trace)
+        return
+    if prepared.update.head_lines is not None and prepared.request.profile.markers:
+        learn_head(habit, prepared.update.head_lines)
+    if head := markers.sightings.get(markers.head_end or 0):
+        if (times := round(head.repeats)) == 0:
+            habit.new_heads = habit.new_heads.tried(QUICK)
+        elif times == 1:
+            habit.new_heads = habit.new_heads.hit()
+    with habits.lock:
+        habits.learn(habit)
+        habits.sightings.put_all(markers.sightings)
+        if setup.identity == "none":
+            habits.put_trace(prepared.trace)
+
+
+def add_reply(state: State, branch: Branch, prepared: Prepared, reply: Reply) -> None:
+    """Have a state remember the reply to a request of this process."""
+    add_to_receipt(state, branch, reply)
+    if reply.summary and prepared.request.messages:
+        keys = prepared.request.history.keys
+        summary = Summary(message_count=len(keys), history_key=keys[-1], prefix=branch.sent[-1].prefix)
+        state.summaries = newest(state.summaries, {short_digest(reply.summary): summary}, _MOST_SUMMARIES)
+    _mark_answered(prepared.trace, reply)
+
+
+def add_to_receipt(state: State, branch: Branch, reply: Reply) -> None:
+    """Have a state remember the reply to a branch's last request, and what its thinking is bound to."""
+    sent = branch.sent[-1]
+    sent.receipt.add(reply)
+    signature = short_digest(reply.signatures[0]) if any(reply.signatures[:1]) else sent.last_thinking
+    if signature != sent.last_thinking and reply.before_thinking is not None and sent.prefix != PREFIX_OF_BRANCH:
+        binding = Binding(reduce(fold, reply.before_thinking, sent.prefix), sent.last_thinking)
+        state.bindings = newest(state.bindings, {signature: binding}, _MOST_BINDINGS)
+    if state.traces and branch is state.branches[-1]:
+        _mark_answered(state.traces[-1], reply)
+
+
+def _mark_answered(trace: Trace, reply: Reply) -> None:
+    trace.answered = True
+    trace.replies = tuple(dict.fromkeys([*trace.replies, *fingerprints(reply.words, reply.call_ids)]))
+
+
+def correct_habit(prepared: Prepared, usage: Usage, setup: Setup) -> None:
+    """Tell the habit where the cache did otherwise than its rules say."""
+    observed, profile = prepared.observed, prepared.request.profile
+    if not profile.markers or usage.read is None:
+        return
+    expected = prepared.prediction.usage
+    is_unread = bool(expected.read and usage.written and not usage.read)
+    if is_unread or (usage.read and observed.habit.unread):
+
+        def count(habit: Habit) -> None:
+            habit.unread = habit.unread + 1 if is_unread else 0
+
+        setup.habits.amend(observed.habit.id, count)
+    was_mostly_read = usage.read > usage.total * SHORTFALL > (expected.read or 0)
+    has_outlasted = prepared.prediction.cause == "expired" and was_mostly_read
+    if has_outlasted and observed.earlier and profile.lifetimes[0].gone_after is None:
+        pause = prepared.request.now - observed.earlier.time
+        prepared.trace.pauses = discounted(prepared.trace.pauses, pause)
+        setup.habits.amend(observed.habit.id, lambda habit: habit.discount_pause(pause))
+
+
+def newest(known: dict[int, Value], added: Mapping[int, Value], most: int) -> dict[int, Value]:
+    """A new dict with these values last, since a request that is being laid out may be reading the old one."""
+    merged = dict(known)
+    for key, value in added.items():
+        merged.pop(key, None)
+        merged[key] = value
+    return merged if len(merged) <= most else dict(list(merged.items())[-most:])

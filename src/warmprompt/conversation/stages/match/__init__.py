@@ -1,0 +1,1 @@
+"""Stage 2: find the earlier requests that this one continues."""

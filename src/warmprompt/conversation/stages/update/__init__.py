@@ -1,0 +1,1 @@
+"""Stage 5: decide what the model is told: a note after the old head, or a new head."""
