@@ -1,5 +1,6 @@
 import difflib
 import inspect
+from itertools import pairwise
 
 import pytest
 
@@ -15,12 +16,13 @@ def test_the_second_example_only_adds_an_import_and_a_call():
 
 
 @pytest.mark.engine
-def test_only_with_wrap_does_each_call_reuse_the_one_before(server):
-    def reuses(example):
+def test_only_with_wrap_does_the_work_of_a_call_stop_growing_with_the_history(server):
+    def evaluated(example):
         server.clear_cache()
-        usages = example.main(server.url)
-        sent = [usage.input_tokens + usage.cache_read_input_tokens for usage in usages]
-        return [usage.cache_read_input_tokens >= before for before, usage in zip(sent, usages[1:], strict=False)]
+        # The second call shows `wrap` what changes, and has that taken out of the head.
+        return [usage.input_tokens for usage in example.main(server.url)[2:]]
 
-    assert reuses(wrap_before) == [False] * 5
-    assert reuses(wrap_after) == [True] * 5
+    before, after = evaluated(wrap_before), evaluated(wrap_after)
+    assert all(later > earlier + 50 for earlier, later in pairwise(before))
+    assert max(after) < min(before)
+    assert max(after) - min(after) < 10
