@@ -9,6 +9,7 @@ import logging
 import random
 import sys
 from collections import defaultdict, deque
+from functools import cache
 
 from warmprompt import LogError, Prompt, Section
 from warmprompt.audit.entries import LogEntry
@@ -41,6 +42,7 @@ class Zoned:
 class Warm:
     def __init__(self, calls, keepalive=False):
         self.keepalive, self.chats, self.sections = keepalive, {}, {}
+        self.prompt = cache(lambda keys: Prompt(map(self.section, keys)))  # conversations share it, and so its habits
         self.keys = defaultdict(dict)
         for call in calls:
             self.keys[call.conversation] |= dict.fromkeys(call.sections)
@@ -48,7 +50,7 @@ class Warm:
     def requests(self, call):
         self.sections = call.sections
         if call.conversation not in self.chats:
-            prompt = Prompt(map(self.section, self.keys[call.conversation]))
+            prompt = self.prompt(tuple(self.keys[call.conversation]))
             self.chats[call.conversation] = prompt.start(api="anthropic", keepalive=self.keepalive)
         chat = self.chats[call.conversation]
         yield call.time, chat.prepare(call.request, now=call.time)

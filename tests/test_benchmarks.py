@@ -1,4 +1,4 @@
-"""The cost benchmark's arithmetic, and the benchmarks' command lines. Nothing here is timed."""
+"""The cost benchmarks' arithmetic, and the benchmarks' command lines. Nothing here is timed."""
 
 import json
 import subprocess
@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import costs, traffic
+from benchmarks import application_costs, costs, traffic
+from benchmarks.applications import APPLICATIONS, Call, Message, traffic_of
+from benchmarks.providers import MODELS, Setting
 
 
 def system_tokens(output, layout):
@@ -32,13 +34,75 @@ def test_a_log_is_billed_like_the_traffic_that_it_holds(tmp_path):
     assert costs.compare("log", logged)
 
 
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_a_seed_fixes_an_applications_traffic(name):
+    calls = traffic_of(name, 40, seed=1)
+    assert len(calls) == 40
+    assert calls == traffic_of(name, 40, seed=1) != traffic_of(name, 40, seed=2)
+
+
+@pytest.mark.parametrize(
+    ("model", "setting", "pause", "prices"),
+    [
+        ("Sonnet 4.6", Setting(), 60, [1, 1]),
+        ("Sonnet 4.6", Setting("5m"), 60, [1.25, 0.1]),
+        ("Sonnet 4.6", Setting("5m"), 600, [1.25, 1.25]),
+        ("Opus 5.5", Setting("1h"), 600, [2, 0.05]),
+        ("GPT-5.6", Setting(explicit=True), 60, [1, 1]),
+        ("GPT-5.6", Setting(), 60, [1.25, 1.25]),
+        ("GPT-5.6", Setting("30m", explicit=True), 600, [1.25, 0.1]),
+        ("Prefix cache", Setting(), 60, [1, 0.1]),
+    ],
+)
+def test_two_questions_under_one_long_prompt_are_billed_at_the_published_prices(model, setting, pause, prices):
+    provider, paid = application_costs.new_provider(model), []
+    for now, question in ((0, "Why?"), (pause, "How?")):
+        call = Call(steady=["Be brief. " * 2000], messages=[Message("user", question)], reply=Message("assistant", "."))
+        before = provider.cost
+        tokens = provider.bill(provider.request(call, setting), now).total
+        paid.append((provider.cost - before) / tokens)
+    assert paid == pytest.approx(prices, abs=0.01)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("name", ["retrieval", "pruning"])
+def test_a_wrapped_client_that_is_off_is_billed_as_written(monkeypatch, name, model):
+    monkeypatch.setenv("WARMPROMPT_MODE", "off")
+    result = application_costs.compare(name, model, call_count=8, seed=1)
+    assert (result.with_id, result.without_id) == (1, 1)
+
+
+def test_a_dearer_run_fails_the_benchmark_and_is_named_as_the_worst(monkeypatch, capsys):
+    def compare(application, model, *, call_count, seed):
+        ratio = 1.05 if (application, model, seed) == ("clock", "GPT-5.6", 2) else 0.5
+        return application_costs.Result(application, model, seed, Setting(), with_id=0.5, without_id=ratio)
+
+    monkeypatch.setattr(application_costs, "compare", compare)
+    assert application_costs.main(["clock", "pruning"], calls=1, seeds=[1])
+    assert not application_costs.main(["clock", "pruning"], calls=1, seeds=[1, 2])
+    assert "| GPT | no id | 0.50 (clock) | 1.05 (clock) |" in capsys.readouterr().out
+
+
 def command(*arguments):
     root = Path(__file__).parents[1]
     return subprocess.run([sys.executable, "-m", *arguments], cwd=root, capture_output=True, text=True, timeout=60)
 
 
 @pytest.mark.parametrize(
-    "name", ["", ".audit", ".costs", ".instructions", ".prediction", ".speed", ".tokens", ".transcripts"]
+    "name",
+    [
+        "",
+        ".application_costs",
+        ".audit",
+        ".costs",
+        ".instructions",
+        ".prediction",
+        ".probe",
+        ".server_chats",
+        ".speed",
+        ".tokens",
+        ".transcripts",
+    ],
 )
 def test_help_describes_a_benchmark_and_runs_nothing(name):
     done = command(f"benchmarks{name}", "--help")
