@@ -1,0 +1,78 @@
+"""Which lifetime the markers get, by the pauses that a prompt's conversations have had."""
+
+import pytest
+from support import SONNET, assistant, lifetimes, marker, prose, text, user
+
+from warmprompt import Prompt
+
+RULES = prose(1500, 1)
+MINUTE, HOUR = 60, 3600
+
+
+class Desk:
+    """Has one conversation after another, on one prompt."""
+
+    def __init__(self, **options):
+        self.prompt, self.options, self.now = Prompt(), options, 0
+
+    def converse(self, calls, pause, system=RULES, **more):
+        """Return the lifetimes of each request's markers."""
+        self.chat, history, sent = self.prompt.start(api="anthropic", **self.options), [], []
+        for _ in range(calls):
+            self.now += pause
+            history.append(user(f"Ticket {self.now}: {prose(500, self.now)}"))
+            request = {"model": SONNET, "max_tokens": 64, "system": system, "messages": list(history), **more}
+            sent.append(lifetimes(self.chat.prepare(request, now=self.now)))
+            history.append(assistant(f"Ticket {self.now} is closed."))
+        return sent
+
+
+def test_quick_conversations_never_pay_for_an_hour():
+    desk = Desk()
+    assert {ttl for _ in range(4) for request in desk.converse(5, MINUTE) for ttl in request} == {"5m"}
+
+
+def test_a_new_conversation_gets_the_hour_that_earlier_ones_needed():
+    desk = Desk()
+    first_calls = [desk.converse(5, 20 * MINUTE)[0] for _ in range(4)]
+    assert first_calls[0] == ["5m", "5m"]
+    assert first_calls[-1] == ["1h", "1h"]
+
+
+def test_a_head_that_is_used_now_and_then_outlives_the_quick_histories_under_it():
+    desk = Desk()
+    for _ in range(5):
+        desk.now += 20 * MINUTE
+        sent = desk.converse(4, 10)
+    assert sent[-1] == ["1h", "5m"]
+
+
+def test_nothing_is_stored_for_calls_that_come_hours_apart():
+    desk = Desk()
+    conversations = [desk.converse(5, 3 * HOUR) for _ in range(6)]
+    assert conversations[0][0] == ["5m", "5m"]
+    assert conversations[-1] == [[]] * 5
+
+
+def test_a_callers_hour_is_given_up_for_a_history_that_never_pauses():
+    desk = Desk()
+    tails = [desk.converse(7, 10, **marker("1h"))[-1][-1] for _ in range(5)]
+    assert (tails[0], tails[-1]) == ("1h", "5m")
+
+
+@pytest.mark.parametrize(("ttl", "pause", "callers"), [("5m", 20 * MINUTE, "1h"), ("1h", 10, "5m")])
+def test_ttl_outranks_the_habit_and_the_caller(ttl, pause, callers):
+    desk, system = Desk(ttl=ttl), [text(RULES, **marker(callers))]
+    assert {each for _ in range(4) for request in desk.converse(5, pause, system) for each in request} == {ttl}
+
+
+def test_keepalives_follow_the_pauses_that_were_seen():
+    def pings_after(pause):
+        desk = Desk(ttl="5m", keepalive=True)
+        for _ in range(4):
+            desk.converse(8, pause)
+        return len(desk.chat.keepalives())
+
+    assert pings_after(10) == 0
+    assert pings_after(7 * MINUTE) == 1
+    assert pings_after(12 * MINUTE) == 2
