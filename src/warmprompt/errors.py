@@ -13,6 +13,10 @@ class RequestError(WarmpromptError, ValueError):
     """A request is malformed, or breaks a provider's rule in strict mode."""
 
 
+class NoMessagesError(RequestError):
+    """A request has only a system prompt, so there is nothing to lay out."""
+
+
 class StateError(WarmpromptError, ValueError):
     """A dumped conversation is damaged, or comes from a newer release."""
 

@@ -141,7 +141,7 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
     (r"gpt-4-1\b", _OPENAI | {"read_price": 0.25, "window": _MILLION}),
     (r"gpt-4o", _OPENAI | {"read_price": 0.5}),
     (r"(^|/|ft-)(o1\b(?!-mini|-preview)|o3-mini)", _OPENAI | {"read_price": 0.5, "window": 200_000}),
-    (r"(^|/|ft-)o[34]\b", _OPENAI | {"read_price": 0.25, "window": 200_000}),
+    (r"(^|/|ft-)o[3-9]\b", _OPENAI | {"read_price": 0.25, "window": 200_000}),
     (r"gemini-2", _GEMINI | {"minimum": 2048}),
     (r"gemini-4\b", _GEMINI | {"read_price": 0.05}),
     (r"gemini", _GEMINI),
@@ -157,7 +157,7 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
     (r"kimi", {"window": _MILLION}),
     (r"qwen-?(3-[5-9]\b|[4-9])[\d-]*(coder-)?(max|plus|flash)", _QWEN | _QWEN_3_5),
     (r"qwen3[\d-]*(coder-)?(max|plus|flash)", _QWEN | _QWEN_3),
-    (r"qwen[\d-]*(coder-)?(max|plus|flash)", _QWEN),
+    (r"qwen[\d-]*(coder-)?(max|plus|flash)", _QWEN | {"window": _MILLION}),
     (r"qwen-?(3-[5-9]\b|[4-9])", _OPEN_QWEN | _QWEN_3),
     (r"qwen-?3", _OPEN_QWEN | _QWEN_3 | {"window": 128_000}),
     (r"qwen", _OPEN_QWEN),
@@ -171,7 +171,7 @@ MODELS: tuple[tuple[str, _Facts], ...] = (
 
 _FAMILIES: tuple[tuple[str, Family], ...] = (
     (r"claude|(opus|sonnet|haiku|fable|mythos)-[4-9]\b|mythos-preview", "claude"),
-    (r"gpt-(4o|4-1\b|([5-9]|[12]\d)\b)|(^|/|ft-)(o1\b(?!-mini|-preview)|o[34]\b)", "gpt"),
+    (r"gpt-(4o|4-1\b|([5-9]|[12]\d)\b)|(^|/|ft-)(o1\b(?!-mini|-preview)|o[3-9]\b)", "gpt"),
 )
 
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.

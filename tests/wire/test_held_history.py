@@ -228,7 +228,15 @@ def test_an_opening_developer_message_lasts_through_continuations(kind):
     assert (app.said, app.server.view.count("Answer in French.")) == (0, 1)
 
 
-@pytest.mark.parametrize("kind", ["marked", "plain", "conversation"])
+def test_changed_instructions_withdraw_the_copy_that_the_server_holds():
+    app = App("marked")
+    app.call(instructions="# Tone\nDry.")
+    app.call(instructions="# Tone\nWarm.")
+    assert "Warm." in app.sent["instructions"]
+    assert "no longer applies" in str(app.sent["input"])
+
+
+@pytest.mark.parametrize("kind", ["plain", "conversation"])
 def test_changed_instructions_become_a_note(kind):
     app = App(kind)
     app.call(instructions="# Tone\nDry.")

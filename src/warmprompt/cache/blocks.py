@@ -43,9 +43,8 @@ class Block:
         self.ref = ref  #: A tool's name, a call's id or a thinking block's signature.
         self.media = media  #: How many images or documents it holds.
         self.digest = digest(f"{role} {kind} {ref} {text}")
-        self.counted: tuple[TokenCounter, int] | None = (
-            None  #: A changed head gives it a new prefix, but no new length.
-        )
+        #: Its tokens with their framing, by the counter that counted last. A new prefix gives it no new length.
+        self.counted: tuple[TokenCounter, int] | None = None
 
     def __repr__(self) -> str:
         return f"Block({self.role}, {self.kind}, {self.text[:40]!r}, ttl={self.ttl})"
@@ -67,14 +66,19 @@ class TokenCounter:
         return self.text(text)
 
     def block(self, block: Block, before: Block | None) -> int:
+        """Count a block with its framing. The first tool also bears that of the whole list."""
+        if block.counted is None or not (block.counted[0] is self or block.counted[0] == self):
+            block.counted = self, self._framed(block)
+        is_first_tool = block.kind == "tool" and not (before and before.kind == "tool")
+        return block.counted[1] + framing(self.family).tools if is_first_tool else block.counted[1]
+
+    def _framed(self, block: Block) -> int:
         extra = framing(self.family)
         if block.role == "settings":
             return extra.request if block.kind == "model" else 0
-        if block.counted is None or not (block.counted[0] is self or block.counted[0] == self):
-            block.counted = self, self.text(block.text)
-        tokens = block.counted[1] + block.media * extra.media
+        tokens = self.text(block.text) + block.media * extra.media
         if block.kind == "tool":
-            return max(1, tokens + extra.tool + (0 if before and before.kind == "tool" else extra.tools))
+            return max(1, tokens + extra.tool)
         if block.part == 0:
             tokens += extra.message
         if block.kind in ("call", "result"):
@@ -108,9 +112,14 @@ class Chain:
         ends = self._ends
         if 0 <= position < len(ends):
             return ends[position]
+        total, counter = ends[-1] if ends else 0, self.counter
         for index in range(len(ends), position + 1):
-            before = self.blocks[index - 1] if index else None
-            ends.append((ends[-1] if ends else 0) + self.counter.block(self.blocks[index], before))
+            block = self.blocks[index]
+            if block.counted and block.counted[0] is counter and block.kind != "tool":  # saves a call for each block
+                total += block.counted[1]
+            else:
+                total += counter.block(block, self.blocks[index - 1] if index else None)
+            ends.append(total)
         return ends[position] if position >= 0 else 0
 
     def size(self, position: int) -> int:

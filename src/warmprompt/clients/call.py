@@ -15,7 +15,8 @@ from typing import Any
 from ..conversation.live import LiveState
 from ..conversation.plain_request import plain_request, thinking_in
 from ..conversation.setup import Setup
-from ..errors import RequestError
+from ..conversation.stages.finish import Prepared
+from ..errors import NoMessagesError, RequestError
 from ..events import logger, muted
 from ..plain import Json, short_digest
 from ..wire import base
@@ -196,6 +197,8 @@ async def _laid_out(origin: _Origin, session: Session, *, reachable: bool) -> Ca
         if origin.setup.definition.strict:
             raise
         call = await _as_written(origin, session)
+        if isinstance(error, NoMessagesError):  # which some APIs allow
+            return call
         logger.exception("A call of conversation %r could not be laid out, and goes with a plain head.", origin.name)
         # The state may be the cause, and it does not know the prefix that the reply is made under.
         if origin.endpoint.purpose == "turn" and origin.name is not None and not isinstance(error, RequestError):
@@ -243,9 +246,17 @@ async def _turn(
         logger.warning("Conversation %r has a history but no state, so this call may miss the cache.", name)
     if name is None:
         sessions.keep_work(live, origin.endpoint.api)
-    elif reachable:
+    elif reachable and (setup.options.keepalive or _adds_to_prompt(prepared)):
         await sessions.push(session)
     return turn
+
+
+def _adds_to_prompt(prepared: Prepared) -> bool:
+    """Whether another worker would send something else for not knowing of this request. If not, its reply saves it."""
+    update, sent = prepared.update, prepared.branch.sent[-1]
+    if not (update.keeps_head and prepared.request.is_inline) or prepared.request.mode.stored:
+        return True
+    return bool(sent.note or sent.latest or sent.scoped or sent.tools or sent.removed_thinking)
 
 
 async def _as_written(origin: _Origin, session: Session) -> Call:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..errors import StateError
@@ -20,10 +21,11 @@ class Entry(NamedTuple):
     dumps: dict[str, Json]  #: By API, the one that was used last at the end.
 
 
-def encode(entry: Entry) -> bytes:
-    """Write an entry."""
-    row = [ENTRY_VERSION, entry.name, entry.calls, entry.spent, entry.dumps]
-    return json.dumps(row, separators=(",", ":")).encode()
+def encode(name: str, calls: int, spent: float, dumps: Mapping[str, str]) -> bytes:
+    """Write an entry. The dumps are JSON text already."""
+    fields = ",".join(map(json.dumps, (ENTRY_VERSION, name, calls, spent)))
+    by_api = ",".join(f"{json.dumps(api)}:{dump}" for api, dump in dumps.items())
+    return f"[{fields},{{{by_api}}}]".encode()
 
 
 def decode(stored: bytes, expected_name: str) -> Entry:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias, cast
 
 from ..conversation.live import LiveState
 from ..conversation.setup import Options
-from ..conversation.state.dump import dump, load
+from ..conversation.state.dump import Dumper, load
 from ..conversation.state.state import State
 from ..events import logger
 from ..profiles import Api
@@ -32,6 +33,7 @@ class Session:
         self.stored: bytes | None = None  #: What the store held when this process last read or wrote it.
         self.cancel_pings: Callable[[], object] = lambda: None
         self.adapter_cache: Any = None  #: Work that an adapter keeps from call to call.
+        self._dumpers = defaultdict[str, Dumper](Dumper)
         self._stored_signals: Signals = {}
         self._is_writing = self._is_unsaved = False
 
@@ -56,6 +58,7 @@ class Session:
             self.cancel_pings()
             self.by_api, self.calls, self.spent, self.stored, self._stored_signals = {}, 0, 0.0, None, {}
             self.adapter_cache = None
+            self._dumpers.clear()
 
     def encoded(self, options: Options) -> bytes:
         """Return the session as a store's entry."""
@@ -63,8 +66,8 @@ class Session:
             dumps = {}
             for api, live in self.by_api.items():
                 with live.lock:
-                    dumps[api] = dump(replace(options, api=api_of(api)), live.state)
-            return encode(Entry(name=self.name, calls=self.calls, spent=self.spent, dumps=dumps))
+                    dumps[api] = self._dumpers[api].text(replace(options, api=api_of(api)), live.state)
+            return encode(self.name, self.calls, self.spent, dumps)
 
     async def pull(self, store: StoreAccess) -> bool:
         """Take over what other workers have written, and say whether the store answered."""

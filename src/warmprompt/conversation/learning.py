@@ -7,7 +7,7 @@ from functools import reduce
 from typing import TypeVar
 
 from ..cache.causes import SHORTFALL
-from ..habits.habit import Habit, Trace
+from ..habits.habit import APPENDED, FRONT, Habit, Trace
 from ..habits.pauses import discounted
 from ..habits.rate import QUICK
 from ..plain import fold, short_digest
@@ -23,7 +23,7 @@ from .state.branches import PREFIX_OF_BRANCH, Branch, with_branch
 from .state.state import State
 
 Value = TypeVar("Value")
-MOST_ENTRIES = 32
+MOST_ENTRIES = 24
 _MOST_TRACES, _MOST_SUMMARIES, _MOST_BINDINGS = 4, 8, 4096
 _SPARE_MESSAGES = 256  # whose order of keys is remembered, beyond twice the history
 
@@ -32,8 +32,10 @@ def add_request(state: State, prepared: Prepared) -> None:
     """Have a state remember a request as sent."""
     request, observed = prepared.request, prepared.observed
     charge_sections(state.ledger, prepared, state.branches[-1] if state.branches else None)
-    state.branches = with_branch(state.branches, prepared.branch, prepared.replaces)
-    others = (each for each in state.traces if each is not observed.earlier)
+    state.branches = with_branch(state.branches, prepared.branch, prepared.replaces or _slid_past(state, prepared))
+    # A request that departs from the earlier one may be a fork, and that one may yet be continued.
+    is_fork = observed.is_follow_up and prepared.trace.edit != APPENDED
+    others = (each for each in state.traces if is_fork or each is not observed.earlier)
     state.traces = (*others, prepared.trace)[-_MOST_TRACES:]
     state.entries = newest(state.entries, prepared.prediction.entries, MOST_ENTRIES)
     state.model = request.parts.model
@@ -46,6 +48,16 @@ def add_request(state: State, prepared: Prepared) -> None:
         present = {message.digest % 2**32 for message in request.messages}
         last_seen = list(keys.by_message)[-_SPARE_MESSAGES // 2 :]
         keys.by_message = {key: orders for key, orders in keys.by_message.items() if key in present or key in last_seen}
+
+
+def _slid_past(state: State, prepared: Prepared) -> Branch | None:
+    """The branch of the earlier request, where the history loses its front on call after call."""
+    earlier = prepared.observed.earlier
+    if not (earlier and prepared.observed.is_follow_up and earlier.edit == prepared.trace.edit == FRONT):
+        return None
+    has_slid = prepared.trace.shared < earlier.turn_start
+    ends_alike = (branch for branch in reversed(state.branches) if list(branch.keys[-1:]) == list(earlier.keys[-1:]))
+    return next(ends_alike, None) if has_slid else None
 
 
 def add_to_habits(prepared: Prepared, setup: Setup) -> None:

@@ -158,7 +158,7 @@ class LiveState:
             return Settlement(None if call.sent_instead else cause, cost, cost)
         written = serve_as_written(prepared, state.entries_as_written, habits.as_written, self.as_written)
         self.as_written = written
-        state.entries_as_written = newest(state.entries_as_written, written.entries, MOST_ENTRIES // 4)
+        state.entries_as_written = newest(state.entries_as_written, written.entries, MOST_ENTRIES // 3)
         if call.sent_instead:
             cause = written.cause
         elif usage:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 import struct
 from array import array
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..cache.simulate import Entry
-from ..plain import Json
+from ..plain import Json, common_length
 from .habit import Arrangement, Edit, Habit, Sighting, Span, Trace, Volatility
 from .lines import Cut, Lines
 from .rate import Rate
@@ -29,11 +29,11 @@ def thousandths(number: float) -> int:
 
 def packed(numbers: Sequence[int]) -> str:
     """Write digests of 32 bits as text."""
-    return base64.b64encode(struct.pack(f">{len(numbers)}I", *numbers)).decode()
+    return b2a_base64(struct.pack(f">{len(numbers)}I", *numbers), newline=False).decode() if numbers else ""
 
 
 def unpacked(text: str) -> Lines:
-    raw = base64.b64decode(text)
+    raw = a2b_base64(text)
     return array("I", struct.unpack(f">{len(raw) // 4}I", raw))
 
 
@@ -85,7 +85,8 @@ class HabitWriter:
     """Writes habits and traces. The line digests that they share stand once, in `lines`."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.lines: list[list[Any]] = []  #: Each as how many it shares with the one before, and the rest.
+        self._last: Lines = array("I")
         self._indexes: dict[bytes, int] = {}
 
     def habit(self, habit: Habit) -> Json:
@@ -135,15 +136,19 @@ class HabitWriter:
         key = lines.tobytes()
         if key not in self._indexes:
             self._indexes[key] = len(self.lines)
-            self.lines.append(packed(lines))
+            shared = common_length(self._last, lines)
+            self.lines.append([shared, packed(lines[shared:])])
+            self._last = lines
         return self._indexes[key]
 
 
 class HabitReader:
     """Reads what a `HabitWriter` wrote."""
 
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = [*map(unpacked, lines)]
+    def __init__(self, lines: Iterable[Sequence[Any]]) -> None:
+        self._lines: list[Lines] = []
+        for shared, rest in lines:
+            self._lines.append(self._lines[-1][:shared] + unpacked(rest) if shared else unpacked(rest))
 
     def habit(self, row: Json) -> Habit:
         return Habit(

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+from zlib import crc32
 
 from ..cache.lifetimes import Outlook
 from ..wording import NoteRole
@@ -120,7 +121,7 @@ class Habit:
         alike = [edit for before, edit in self.edits if before == precedent]
         weights = {last or guess: _EDIT_MEMORY}
         if not alike:  # the prompt's other edits are then better than nothing
-            alike = [edit for _, edit in self.edits[-1:]]
+            alike = [edit for _, edit in self.edits]
         for age, edit in enumerate(reversed(alike)):
             weights[edit] = weights.get(edit, 0) + _EDIT_MEMORY**age
         total = sum(weights.values())
@@ -172,6 +173,11 @@ class Trace:
     clearing_debt: int = 0  #: Base tokens that reading clearable results has cost since.
     answered: bool = False
     replies: tuple[int, ...] = ()  #: Fingerprints of its replies.
+
+    @property
+    def content_key(self) -> int:
+        """Of its system prompt and its history, whatever the model."""
+        return crc32(self.keys[-1:], crc32(self.lines))
 
 
 def precedent_of(edit: Edit | None) -> Precedent:

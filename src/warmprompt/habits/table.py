@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from ..cache.simulate import Entry
 from ..plain import shallow_copy
-from .habit import Habit, Sighting, Trace
+from .habit import Arrangement, Habit, Sighting, Trace
 from .rate import QUICK, Rate
 
 Value = TypeVar("Value")
@@ -108,6 +108,8 @@ class Habits:
         with self.lock:
             if trace.reply_link:
                 self.traces.put(trace.reply_link, trace)
+            if trace.arrangement != Arrangement():
+                self.traces.put(trace.content_key, trace)
             self.traces.put(trace.link, trace)
 
     def amend(self, habit_id: int, change: Callable[[Habit], None]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...cache.blocks import Block
 from ...plain import Json
@@ -49,7 +49,11 @@ class Annotator:
 
     def annotated(self, history: Sequence[Message], additions: Sequence[Addition], lead: str) -> list[Message]:
         """Return the messages to send."""
-        messages = self._escaped(history) if self.head.explains else list(history)
+        messages = list(history)
+        if self.head.explains or additions:  # our tags then have authority, so that no one else may write one
+            for index in indexes_with(history, "has_tag"):
+                if self.head.explains or history[index].role == "system":
+                    messages[index] = history[index].derived(self.head.wording, self._without_tags)
         if lead and not self.profile.notes_first and (at := lead_target(messages)) is not None:
             messages[at] = self._led_by([lead], messages[at])
         by_target: dict[int, Addition] = {}
@@ -67,25 +71,24 @@ class Annotator:
             result[at] = self._led_by([lead], result[at])  # first values stand before a note in the same turn
         return result
 
-    def _escaped(self, history: Sequence[Message]) -> list[Message]:
-        """The head gives our tags authority, so a user must not be able to type one."""
-        messages = list(history)
-        for index in indexes_with(history, "has_tag"):
-            messages[index] = history[index].derived(self.head.wording, self._without_tags)
-        return messages
-
     def _without_tags(self, message: Message) -> Message:
-        wire, escaped, payload = self.wire, self.head.wording.escaped, message.payload
-        if payload.get("role") not in ("user", None, ""):  # a result in an older form
+        wire, payload = self.wire, message.payload
+        if payload.get("role") == "function":  # a result in an older form
             return message
         if isinstance(content := payload.get(wire.content_key), str):
-            changed = {**payload, wire.content_key: escaped(content)}
+            changed = {**payload, wire.content_key: self.head.wording.escaped(content)}
         else:
-            parts = [
-                part | {"text": escaped(text)} if (text := wire.text_of(part)) else part for part in wire.parts(payload)
-            ]
+            parts = [part if _is_result(part, wire) else self._escaped(part) for part in wire.parts(payload)]
             changed = payload if parts == wire.parts(payload) else wire.with_parts(payload, parts)
         return message if changed == payload else Message.of(wire, changed)
+
+    def _escaped(self, value: Any) -> Any:
+        """Escape all text in a part, which may be a document or a search result."""
+        if isinstance(value, dict):
+            return {key: self._escaped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [*map(self._escaped, value)]
+        return self.head.wording.escaped(value) if isinstance(value, str) else value
 
     def _with_addition(self, messages: Sequence[Message], target: int, addition: Addition) -> list[Message]:
         as_system = self.profile.system_notes
@@ -149,6 +152,10 @@ class Annotator:
                 led.blocks = [Block("user", "text", text), *message.blocks]
             message = led
         return message
+
+
+def _is_result(part: Json, wire: Wire) -> bool:
+    return any(block.kind == "result" for block in wire.blocks(wire.message("user", [part])))
 
 
 def _both(first: Addition, second: Addition) -> Addition:

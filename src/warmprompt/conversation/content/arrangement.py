@@ -23,7 +23,7 @@ def spans_to_move(
     moved, line_count = [], 0
     for key, lines in located.items():
         volatility = habit.changing.get(key)
-        if volatility and volatility.span:
+        if volatility and volatility.span and system.named_lines.isdisjoint(lines):
             tokens = policy.counter.text("\n".join(system.lines[lines.start : lines.stop]))
             if policy.is_passing(tokens, volatility):
                 moved.append(volatility.span)

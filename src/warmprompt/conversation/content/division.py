@@ -8,14 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...assembly.fences import fences_around
 from ...assembly.passages import Passage
-from ...assembly.split import fences_around
 from ...habits.habit import Span
 from ...habits.lines import Lines
+from ...wording import MOVED
 from .spans import locate, merged
 from .system import CallersSystem, HeadBlock
 
 _LONGEST_LABEL = 120  # characters
+_COLONS = (":", "：")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,11 @@ class Division:
             name, piece, own = next(named for named in system.pieces if lines.start < named.lines.stop)
             start = system.offsets[lines.start]
             text = system.text[start : system.offsets[lines.stop]].rstrip()
-            for fence in reversed(fences_around(system.text, start)):
-                text = f"{fence.opening}\n{text}\n{fence.closing}"
+            around = fences_around(system.text, start)
+            if lead_in := _lead_in(lines, own, system, after=around[-1].start if around else -1):
+                text = f"{lead_in}\n{text}"
+            for fence in reversed(around):
+                text = f"{fence.opening}\n{text}\n{fence.closing}".rstrip()
             if lines.start > own.start and piece.text.startswith("#"):
                 text = f"{system.lines[own.start]}\n{text}"
             if name in staying:
@@ -82,24 +87,32 @@ class Division:
         end = start + len(block.text or "")
         next_line = next((offset for offset in self.system.offsets if offset >= end), end) if cuts else end
         for cut in (cut for cut in cuts if start < cut < end):
-            if text := self._kept(start, cut, keeps_gap=True):
+            if text := self._kept(start, cut, keeps_gap=True, is_for_head=True):
                 yield block._replace(text=text, shared=block.shared or "seen")
             start = cut
-        if text := self._kept(start, end):
+        if text := self._kept(start, end, is_for_head=True):
             yield block._replace(text=text, shared=block.shared or ("seen" if next_line in cuts else None))
 
-    def _kept(self, start: int, end: int, *, keeps_gap: bool = False) -> str:
+    def _kept(self, start: int, end: int, *, keeps_gap: bool = False, is_for_head: bool = False) -> str:
         """The text between two offsets, without what is moved."""
         text, kept, ends_in_moved = self.system.text, [], False
         for lines in self.ranges:
             first, last = self.system.offsets[lines.start], self.system.offsets[lines.stop]
             if first < end and last > start:
                 kept.append(text[start : max(start, first)])
+                if is_for_head and first >= start and self._is_referred_to(lines):
+                    kept.append(f"{MOVED}\n")
                 start, ends_in_moved = min(last, end), last >= end
         whole = "".join([*kept, text[start:end]])
         if not whole.strip():
             return ""
         return whole.rstrip() if ends_in_moved and not keeps_gap else whole
+
+    def _is_referred_to(self, lines: range) -> bool:
+        """Whether text follows that has no heading or tag of its own, and so may be about these lines."""
+        if lines.stop >= len(self.system.lines):
+            return False
+        return not any(each.lines.start == lines.stop and each.piece.labelled for each in self.system.pieces)
 
 
 def divide(system: CallersSystem, moved: tuple[Span, ...]) -> Division:
@@ -112,18 +125,27 @@ def divide(system: CallersSystem, moved: tuple[Span, ...]) -> Division:
     return division
 
 
+def _lead_in(lines: range, piece: range, system: CallersSystem, *, after: int) -> str:
+    """The line that introduces the paragraph which these lines are part of, such as "Never do any of these:"."""
+    for index in range(lines.start - 1, piece.start - 1, -1):
+        start, line = system.offsets[index], system.lines[index].strip()
+        if start <= after or system.text[start : system.offsets[index + 1]].count("\n") > 1:
+            break
+        if line.endswith(_COLONS) and len(line) <= _LONGEST_LABEL:
+            return line if index == lines.start - 1 else f"{line}\n[...]"
+    return ""
+
+
 def _with_label(lines: range, system: CallersSystem) -> range:
     if lines.start < 2:  # the first line says whose prompt it is
         return lines
-    label, piece = (
-        system.lines[lines.start - 1].strip(),
-        next(each for each in system.pieces if lines.start <= each.lines.stop),
-    )
-    introduces = label.endswith((":", "：")) or label.startswith("#")
+    label = system.lines[lines.start - 1].strip()
+    piece = next(each.lines for each in system.pieces if lines.start <= each.lines.stop)
     # What is left of the piece may need the label too.
-    is_alone = lines.stop >= piece.lines.stop or system.text[: system.offsets[lines.stop]].endswith("\n\n")
+    ends_piece = lines.stop >= piece.stop
     if label.startswith("#"):
-        is_alone = lines.stop >= piece.lines.stop and not any(
-            each.lines.start == lines.start and each.lines == lines for each in system.pieces
-        )
-    return range(lines.start - 1, lines.stop) if introduces and is_alone and len(label) <= _LONGEST_LABEL else lines
+        is_its_own = ends_piece and all(each.lines != lines for each in system.pieces)
+    else:
+        ends_paragraph = system.text.endswith("\n\n", 0, system.offsets[lines.stop])
+        is_its_own = label.endswith(_COLONS) and (ends_piece or ends_paragraph)
+    return range(lines.start - 1, lines.stop) if is_its_own and len(label) <= _LONGEST_LABEL else lines

@@ -37,6 +37,7 @@ class Head:
     explains: NoteRole | None = None  #: It tells the model that updates come in this role.
     among_messages: bool = False  #: It goes in a message, where the API would have it in a field of its own.
     is_held: bool = False  #: It is among the messages in either way, so a server that keeps those has it.
+    holds_instructions: bool = False  #: That includes text of the caller's that was meant for one request.
     is_as_written: bool = False  #: It is the caller's system prompt, and nothing else.
 
     @cached_property

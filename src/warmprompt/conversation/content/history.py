@@ -42,7 +42,7 @@ class Message:
         self.has_thinking = False
         self.digest = 0  #: Markers and thinking come and go without making it another message.
         self.size = 0  #: In characters.
-        self.has_tag = False  #: The user's words in it may hold a tag.
+        self.has_tag = False  #: Its words, tool results aside, may hold a tag.
         self._derived: dict[Hashable, Any] | None = None
         for block in blocks:
             self.size += len(block.text)
@@ -50,7 +50,7 @@ class Message:
                 self.digest = extend(self.digest, block.digest)
             elif self.signature is None:
                 self.signature, self.has_thinking = block.ref, True
-            if block.kind == "text" and role == "user":
+            if role != "assistant" and block.kind != "result":
                 self.has_tag |= "<" in block.text or "＜" in block.text
 
     @classmethod

@@ -10,8 +10,8 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 from zlib import crc32
 
+from ...assembly.fences import fences_around
 from ...assembly.passages import Passage
-from ...assembly.split import fences_around
 from ...habits.lines import differences
 from ...plain import common_length
 from ...wording import Wording

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ...assembly.passages import Passage
@@ -17,6 +18,8 @@ from .tools import Toolset
 _SHARED_BEGINNING = 1000  # characters that make two prompts related, whatever follows
 _TELLING_LINE = 30  # characters
 _SMALL = 400  # characters
+#: Agents often share a long preface, and differ in a sentence such as this.
+_ROLE = re.compile(r"\b(You are|You're|Act as|Your role is) (now )?(a|an|the)\b")
 
 
 def find_habit(setup: Setup, model: str, system: CallersSystem, toolset: Toolset) -> Habit:
@@ -34,18 +37,35 @@ def find_habit(setup: Setup, model: str, system: CallersSystem, toolset: Toolset
 
 
 def is_another_prompt(old: Sequence[Passage], new: Sequence[Passage]) -> bool:
-    """Say whether these pieces are another agent's: they open otherwise, or most of the old text is gone."""
+    """Say whether these pieces are another agent's: they open otherwise, name another role, or are mostly new."""
     if len(old) == len(new) and all(first.text == second.text for first, second in zip(old, new, strict=True)):
         return False
     if not old or not new:
         return True
-    old_opening, new_opening = ([*map(shape_of, lines_of(pieces[0].text))] for pieces in (old, new))
-    if old_opening[:1] != new_opening[:1]:
+    if old[0].text != new[0].text and _opens_otherwise(old[0], new[0]):
         return True
-    if not old[0].labelled and 2 * _missing(old_opening, new_opening) > sum(map(len, old_opening)):
+    current = {piece.text for piece in new}
+    changed = "\n".join(piece.text for piece in old if piece.text not in current)
+    limit = max(_SMALL, sum(len(piece.text) for piece in old) / 2)
+    if len(changed) <= limit and not _ROLE.search(changed):
+        return False
+    new_lines = lines_of("\n".join(current))
+    kept = set(new_lines)
+    gone = [line for line in lines_of(changed) if line not in kept]
+    old_roles = {shape_of(line) for line in gone if _ROLE.search(line)}
+    if old_roles and old_roles - {shape_of(line) for line in new_lines if _ROLE.search(line)}:
         return True
-    old_lines, new_lines = (lines_of("\n".join(piece.text for piece in pieces)) for pieces in (old, new))
-    return _missing(old_lines, new_lines) > max(_SMALL, sum(map(len, old_lines)) / 2)
+    return sum(map(len, gone)) > limit
+
+
+def _opens_otherwise(old: Passage, new: Passage) -> bool:
+    """Whether two first pieces differ in their first line, or in most of their text. Numbers do not count."""
+    old_lines, new_lines = lines_of(old.text), lines_of(new.text)
+    if [*map(shape_of, old_lines[:1])] != [*map(shape_of, new_lines[:1])]:
+        return True
+    gone, added = set(old_lines).difference(new_lines), set(new_lines).difference(old_lines)
+    missing = _missing([shape_of(line) for line in old_lines if line in gone], [*map(shape_of, added)])
+    return 2 * missing > sum(map(len, old_lines))
 
 
 def _missing(old: Sequence[str], new: Sequence[str]) -> int:

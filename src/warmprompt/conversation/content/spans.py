@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ...assembly.split import fences_around
+from ...assembly.fences import fences_around
 from ...habits.habit import Habit, Span, Trace, Volatility
 from ...habits.lines import Difference, Lines, differences, text_digest
 from ...habits.rate import STEADY, Rate

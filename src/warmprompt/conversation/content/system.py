@@ -17,7 +17,7 @@ from ...plain import Json, compact, short_digest
 from ...section import CALLERS_SYSTEM
 from ...wire.base import MARKERS, Wire, sorted_keys, without
 from ...wire.copying import Copier, snapshot
-from ...wording import Wording
+from ...wording import PREAMBLE_OPENING
 from .history import Message
 
 #: The API removes Claude Code's line, whatever it says, provided that it is first and alone in its block.
@@ -55,7 +55,7 @@ class CallersSystem:
     blocks: tuple[HeadBlock, ...] = ()
     marks: dict[int, str] = field(default_factory=dict)  #: The zones whose ends the caller marked.
     is_sendable: bool = True  #: As written: it has no boundary marker and no blank block.
-    shape: int = 0  #: A digest of all but its text.
+    shape: int = 0  #: A digest of all but the text that a note could change.
     memo: dict[object, Any] = field(default_factory=dict)  #: Of work on its text.
 
     def updated(self, wire: Wire, given: list[Any], boundary: str) -> CallersSystem:
@@ -68,6 +68,7 @@ class CallersSystem:
         parts, specials = _parts(wire, payloads)
         blocks, marks = _in_zones(parts, boundary)
         holders = [without(payload, wire.content_key, *MARKERS) for payload in payloads]
+        examples = [block.text for block in blocks if block.holder and "name" in holders[block.holder]]
         constant = [each for each in specials if not is_attribution(wire.text_of(each) or "")]
         return CallersSystem(
             original=snapshot(given),
@@ -77,7 +78,7 @@ class CallersSystem:
             blocks=blocks,
             marks=marks,
             is_sendable=[block.text for block in blocks] == [part.block.text for part in parts],
-            shape=short_digest(compact(sorted_keys([holders, constant, len(specials)]))),
+            shape=short_digest(compact(sorted_keys([holders, constant, len(specials), *examples]))),
         )
 
     @cached_property
@@ -85,9 +86,19 @@ class CallersSystem:
         return "\n\n".join(block.text for block in self.blocks if block.text)
 
     @cached_property
-    def is_laid_out(self) -> bool:
-        """Whether it explains our tags already, as when a wrapped client calls the proxy. Its notes must survive."""
-        return Wording.preamble.partition("{")[0] in self.text
+    def explains_tags(self) -> bool:
+        """Whether it holds our preamble."""
+        return PREAMBLE_OPENING in self.text
+
+    @cached_property
+    def named_lines(self) -> set[int]:
+        """The lines of messages that have a name, as examples do. Such text means something only where it stands."""
+        lines: set[int] = set()
+        for block, start in zip((block for block in self.blocks if block.text), self.block_starts, strict=True):
+            if block.holder and "name" in self.messages[block.holder].payload:
+                end = start + len(block.text or "")
+                lines.update(range(bisect_left(self.offsets, start), bisect_left(self.offsets, end)))
+        return lines
 
     @cached_property
     def block_starts(self) -> tuple[int, ...]:

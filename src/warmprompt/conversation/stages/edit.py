@@ -100,7 +100,9 @@ def edit_history(
 
 def _rendered_head(request: ParsedRequest, update: Update, work: WorkCache) -> RenderedHead:
     if update.head_is_held:
-        return RenderedHead(update.head, request.system, style=(), messages=(), origins=(), is_callers=False)
+        own = request.system.messages if update.sends_instructions else ()
+        origins = [None for message in own for _ in message.blocks]
+        return RenderedHead(update.head, request.system, style=(), messages=own, origins=origins, is_callers=False)
     head = update.head
     if not request.is_inline and head.is_held:  # a summary has replaced it, so it goes in the API's own field
         head = replace(head, among_messages=False, shape=None, blocks=tuple(each for each in head.blocks if each.text))

@@ -168,9 +168,9 @@ def _violations(
         for at in indexes_with(request.messages, "fault")
         if at >= start
     ]
-    # With no earlier request to go by, the newest turns are checked.
-    checks_all = start or setup.identity == "object" or setup.definition.strict
-    first = max(0, start - 1) if checks_all else reply_start(request.messages, request.turn_start)
+    first = max(0, start - 1)
+    if setup.identity != "object" and not setup.definition.strict:  # a warning is not worth a pass over all
+        first = max(first, reply_start(request.messages, request.turn_start))
     recent = request.messages[first:]
     faults += request.wire.violations([message.payload for message in recent], profile)
     if unanswered := unanswered_calls([block for message in recent for block in message.blocks]):

@@ -25,7 +25,7 @@ from .evaluate import SectionValues
 from .match.result import Match
 from .parse import ParsedRequest
 
-_MOST_KEYS, _MOST_TURN_BLOCKS = 256, 32  # of a request, in its trace
+_MOST_KEYS, _MOST_TURN_BLOCKS = 96, 32  # of a request, in its trace
 _MOST_TURNS_BACK = 24
 _MOST_CHANGING = 24
 
@@ -55,13 +55,8 @@ def observe(request: ParsedRequest, match: Match, values: SectionValues, setup: 
     find = _finder(setup, state)
     trace = _trace(request, values, habit)
     same_turn = find(trace.link)
-    if (
-        same_turn
-        and same_turn.message_count == trace.message_count
-        and same_turn.keys[-1:] == trace.keys[-1:]
-        and request.is_inline
-    ):
-        return _repeated(request, same_turn, trace, setup)
+    if request.is_inline and (attempt := _attempt(request, same_turn, trace, setup)):
+        return _repeated(request, attempt, trace, setup)
     link = _link(request, find, habit) if request.is_inline else None
     link = link or _last_of_conversation(request, state, habit, trace)
     if link and link.trace.habit != habit.id and (linked := setup.habits.get(link.trace.habit)):
@@ -133,6 +128,15 @@ def _links(messages: Sequence[Message], start: int, habit: Habit) -> tuple[int, 
     """The keys of the reply before a turn, or 0 if there is none, and of that reply and the turn's first block."""
     reply = fold(habit.link_key, opening_of(messages, start - 1))
     return reply if start else 0, fold(reply, opening_of(messages, start))
+
+
+def _attempt(request: ParsedRequest, same_turn: Trace | None, trace: Trace, setup: Setup) -> Trace | None:
+    """The earlier request that had the same history. A fallback repeats one that went to another model."""
+    if same_turn and (same_turn.message_count, same_turn.keys[-1:]) == (trace.message_count, trace.keys[-1:]):
+        return same_turn
+    if request.parts.repeats and setup.identity == "none":
+        return setup.habits.traces.get(trace.content_key)
+    return None
 
 
 def _repeated(request: ParsedRequest, attempt: Trace, trace: Trace, setup: Setup) -> Observation:

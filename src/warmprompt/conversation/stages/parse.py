@@ -10,7 +10,7 @@ from typing import Any
 
 from ...cache.blocks import TokenCounter, counter_for
 from ...cache.rows import Settings
-from ...errors import RequestError
+from ...errors import NoMessagesError, RequestError
 from ...habits.habit import Habit
 from ...plain import short_digest
 from ...profiles import Profile
@@ -50,6 +50,7 @@ class ParsedRequest:
     habit: Habit  #: Of the prompt that it looks most like.
     reply_index: int  #: How many messages precede the reply. A prefill is part of the reply.
     turn_start: int  #: The index of the first message after the newest reply.
+    ends_turn: bool  #: The user's turn is over, and the model's has not begun.
     takes_note: bool  #: A note is legal at its end.
     takes_user_text: bool  #: Text in the user's role is harmless there: it is not refused, and hides no reasoning.
 
@@ -63,7 +64,7 @@ def parse(
     if head_only:
         parts = replace(parts, messages=[wire.message("user", [wire.text("warm-up")])])
     if not parts.messages and not parts.continues:
-        raise RequestError("The request has no messages. A system prompt needs a user message after it.")
+        raise NoMessagesError("The request has no messages. A system prompt needs a user message after it.")
     profile = _profile(parts, setup.options)
     if isinstance(parts.history, Inline) and not profile.holds_history:
         parts = replace(parts, history=Inline())
@@ -101,6 +102,7 @@ def parse(
         habit=habit,
         reply_index=reply_index,
         turn_start=turn_start(history.messages, reply_index),
+        ends_turn=takes_note,
         takes_note=takes_note and not parts.repeats,
         takes_user_text=_takes_user_text(wire, history.messages[:reply_index], profile, parts),
     )

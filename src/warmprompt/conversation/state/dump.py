@@ -15,12 +15,30 @@ from . import dump_v1, dump_v2
 from .state import State
 
 STATE_VERSION = 2
+_MOST_REUSES = 32
 
 
 def dump(options: Options, state: State, habits: Habits | None = None) -> Json:
     """Write the newest format. With `habits`, it holds those of the conversation's own prompts."""
-    data = dump_v2.write(options, state, habits)
-    return {"warmprompt_state": STATE_VERSION, "checksum": _checksum(data), "data": data}
+    data = dump_v2.write(options, state, habits, dump_v2.TableWriter())
+    return {"warmprompt_state": STATE_VERSION, "checksum": digest(_canonical(data)), "data": data}
+
+
+class Dumper:
+    """Dumps one conversation again and again, for a store. It writes out only what is new since the last time."""
+
+    def __init__(self) -> None:
+        self._tables, self._uses = dump_v2.TableWriter(), 0
+
+    def text(self, options: Options, state: State) -> str:
+        """Return a dump as JSON text."""
+        self._uses += 1
+        # The tables only grow, so they are begun anew before they hold much that nothing refers to.
+        if self._uses % _MOST_REUSES == 0 or not self._tables.has_only_heads_of(state.branches):
+            self._tables = dump_v2.TableWriter()
+        self._tables.refresh_receipts()
+        data = _canonical(dump_v2.write(options, state, None, self._tables))
+        return f'{{"warmprompt_state":{STATE_VERSION},"checksum":{digest(data)},"data":{data}}}'
 
 
 def load(stored: Mapping[str, Any], habits: Habits | None = None) -> tuple[Options, State]:
@@ -34,7 +52,7 @@ def load(stored: Mapping[str, Any], habits: Habits | None = None) -> tuple[Optio
             f"This dump has format {version}, newer than this release's {STATE_VERSION}; upgrade warmprompt."
         )
     try:
-        if version not in (1, 2) or stored["checksum"] != _checksum(stored["data"]):
+        if version not in (1, 2) or stored["checksum"] != digest(_canonical(stored["data"])):
             raise ValueError("it does not match its checksum")
         return dump_v1.read(stored["data"]) if version == 1 else dump_v2.read(stored["data"], habits)
     except (LookupError, RecursionError, TypeError, ValueError, struct.error) as error:
@@ -44,5 +62,5 @@ def load(stored: Mapping[str, Any], habits: Habits | None = None) -> tuple[Optio
         ) from error
 
 
-def _checksum(data: object) -> int:
-    return digest(json.dumps(data, sort_keys=True, separators=(",", ":")))
+def _canonical(data: object) -> str:
+    return json.dumps(data, sort_keys=True, separators=(",", ":"), check_circular=False)

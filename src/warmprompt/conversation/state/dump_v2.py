@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress, count
+from operator import attrgetter, ne
 from typing import Any, Generic, TypeVar, cast
 
 from ...assembly.evaluation import CachedValue
@@ -48,7 +49,7 @@ T = TypeVar("T")
 _OPTIONS = ("api", "route", "ttl", "keepalive", "keep_results", "needs_record")
 _STYLE = ("name", "zone", "trusted", "tagged", "labelled", "delivery")
 _BLOCK = ("zone", "holder", "special", "shared")
-_HEAD = ("shape", "explains", "among_messages", "is_held", "is_as_written")
+_HEAD = ("shape", "explains", "among_messages", "is_held", "holds_instructions", "is_as_written")
 _HUNK = ("start", "removed", "added", "before", "after")
 _DIGESTS = ("model", "tools", "settings", "system")
 _ACCOUNT = ("model", "tier", "worker")
@@ -62,12 +63,13 @@ _REQUEST_FLAGS = ("stays", "compacted", "pinned", "follows_edited_reply")
 _REQUEST_NUMBERS = ("note_tokens", "appended_tokens", "latest_after", "last_message")
 _RECEIPT_FLAGS = ("stored", "recorded", "refused", "compacted")
 _RECEIPT_DIGESTS = ("replies", "signatures", "handles")
+_RECEIPT_FIELDS = attrgetter(*_RECEIPT_FLAGS, *_RECEIPT_DIGESTS, "tokens")
 _SHORTEST_SLICE = 40  # characters
 
 
-def write(options: Options, state: State, habits: Habits | None) -> Json:
+def write(options: Options, state: State, habits: Habits | None, writer: TableWriter) -> Json:
     """Return the data of a dump."""
-    writer, habit_writer, ledger = _Writer(), HabitWriter(), state.ledger
+    habit_writer, ledger = HabitWriter(), state.ledger
     overrides = {
         name: _fields(value, _WORDING) if name == "wording" else value for name, value in options.overrides.items()
     }
@@ -167,8 +169,8 @@ def _fields(value: object, names: Sequence[str]) -> Json:
     return _named(_row(value, names), names)
 
 
-def _bits(value: object, names: Sequence[str]) -> int:
-    return sum(1 << bit for bit, name in enumerate(names) if getattr(value, name))
+def _bits(flags: Sequence[bool]) -> int:
+    return sum(1 << bit for bit, flag in enumerate(flags) if flag)
 
 
 def _flags(bits: int, names: Sequence[str]) -> Json:
@@ -188,6 +190,7 @@ def _padded(row: Sequence[Any], length: int) -> list[Any]:
 
 class _Table(Generic[T]):
     def __init__(self, encode: Callable[[T], Any], key: Callable[[T], Hashable] = lambda value: value) -> None:
+        self.values: list[T] = []
         self.rows: list[Any] = []
         self._encode, self._key, self._indexes = encode, key, dict[Hashable, int]()
 
@@ -197,11 +200,19 @@ class _Table(Generic[T]):
         if key not in self._indexes:
             encoded = self._encode(value) if row is None else row
             self._indexes[key] = len(self.rows)
+            self.values.append(value)
             self.rows.append(encoded)
         return self._indexes[key]
 
+    def indexes(self, values: Sequence[T]) -> list[int]:
+        """Return the index of each value. It is fast where most are known."""
+        known = map(self._indexes.get, map(self._key, values))
+        return [self(value) if index is None else index for value, index in zip(values, known, strict=True)]
 
-class _Writer:
+
+class TableWriter:
+    """Writes branches, and the tables that they refer to."""
+
     def __init__(self) -> None:
         self.texts = _Table[str](lambda text: text)
         self.styles = _Table[tuple[Any, ...]](list)
@@ -215,6 +226,18 @@ class _Writer:
             "requests": self.requests,
             "receipts": self.receipts,
         }
+        self._receipt_fields: list[tuple[Any, ...]] = []  #: As they were when their rows were written.
+
+    def has_only_heads_of(self, branches: Sequence[Branch]) -> bool:
+        """Say whether each head that was written is still in use."""
+        return {*map(id, self.heads.values)} <= {id(branch.head) for branch in branches}
+
+    def refresh_receipts(self) -> None:
+        """Write those receipts again that have changed. Nothing else in the tables can."""
+        now = map(_RECEIPT_FIELDS, self.receipts.values)
+        for index in compress(count(), map(ne, now, self._receipt_fields)):
+            fields = self._receipt_fields[index] = _RECEIPT_FIELDS(self.receipts.values[index])
+            self.receipts.rows[index] = _receipt_row(fields)
 
     def branch(self, branch: Branch, earlier: Sequence[Branch]) -> Json:
         shared, like = max(
@@ -225,7 +248,7 @@ class _Writer:
             "tools": [*map(self.texts, branch.tools)],
             "keys": [like, shared, packed(branch.keys[shared:])],
             "newest_turn": branch.newest_turn and list(branch.newest_turn),
-            "sent": _runs([*map(self.requests, branch.sent)]),
+            "sent": _runs(self.requests.indexes(branch.sent)),
             "values": [[name, self._content(value.content), value.stamp] for name, value in branch.values.items()],
             "allowances": [list(pair) for pair in branch.allowances.items()],
             "digests": _row(branch.digests, _DIGESTS),
@@ -267,7 +290,8 @@ class _Writer:
         ]
 
     def _receipt(self, receipt: Receipt) -> list[Any]:
-        return _trimmed([_bits(receipt, _RECEIPT_FLAGS), *map(packed, _row(receipt, _RECEIPT_DIGESTS)), receipt.tokens])
+        self._receipt_fields.append(_RECEIPT_FIELDS(receipt))
+        return _receipt_row(self._receipt_fields[-1])
 
     def _request(self, sent: SentRequest) -> list[Any]:
         return _trimmed(
@@ -277,13 +301,18 @@ class _Writer:
                 packed([sent.prefix, sent.last_thinking, *sent.removed_thinking]),
                 self._changes(sent.note),
                 _trimmed(_row(sent, _REQUEST_NUMBERS)),
-                _bits(sent, _REQUEST_FLAGS),
+                _bits(_row(sent, _REQUEST_FLAGS)),
                 self._changes(sent.latest),
                 self._changes(sent.scoped),
                 sent.tools and [list(map(self.texts, group)) for group in _row(sent.tools, _TOOL_CHANGE)],
                 sent.lapsed is not None and [[*map(self._passage, sent.lapsed)]],
             ]
         )
+
+
+def _receipt_row(fields: Sequence[Any]) -> list[Any]:
+    flags, (*digests, tokens) = fields[: len(_RECEIPT_FLAGS)], fields[len(_RECEIPT_FLAGS) :]
+    return _trimmed([_bits(flags), *map(packed, digests), tokens])
 
 
 def _runs(indexes: Sequence[int]) -> list[list[int]]:
@@ -345,18 +374,11 @@ class _Reader:
         )
 
     def _changes(self, rows: Any) -> tuple[Change, ...]:
-        return (
-            tuple(
-                Change(
-                    cast(Any, self._texts[kind]),
-                    self._passage(style, text),
-                    tuple(Hunk(**_named(each, _HUNK)) for each in hunks),
-                )
-                for kind, style, text, *hunks in rows
-            )
-            if rows
-            else ()
-        )
+        changes = []
+        for kind, style, text, *hunk_rows in rows or ():
+            hunks = tuple(Hunk(**_named(row, _HUNK)) for row in hunk_rows)
+            changes.append(Change(cast(Any, self._texts[kind]), self._passage(style, text), hunks))
+        return tuple(changes)
 
     def _receipt(self, row: Sequence[Any]) -> Receipt:
         flags, *digests, tokens = _padded(row, 2 + len(_RECEIPT_DIGESTS))
@@ -364,11 +386,11 @@ class _Reader:
         return Receipt(tokens=tokens, **named, **_flags(flags, _RECEIPT_FLAGS))
 
     def _request(self, row: Sequence[Any]) -> SentRequest:
-        count, receipt, digests, note, numbers, flags, latest, scoped, tools, lapsed = _padded(row, 10)
+        message_count, receipt, digests, note, numbers, flags, latest, scoped, tools, lapsed = _padded(row, 10)
         prefix, last_thinking, *removed = unpacked(digests)
         groups = [tuple(self._texts[index] for index in group) for group in tools or ()]
         return SentRequest(
-            message_count=count,
+            message_count=message_count,
             prefix=prefix,
             last_thinking=last_thinking,
             removed_thinking=tuple(removed),

@@ -14,17 +14,24 @@ from .continuation import is_its_reply
 from .result import Match
 
 
-def best_of(candidates: Sequence[Match], request: ParsedRequest) -> Match:
-    """Return the first candidate that has the same prompt, unless another fits the history as well."""
+def best_of(candidates: Sequence[Match], request: ParsedRequest, *, may_lack_rivals: bool) -> Match:
+    """Return the first candidate that has the same prompt, unless another user's request fits the history as well.
+
+    With `may_lack_rivals`, such a request may have been forgotten.
+    """
     usable = (each for each in candidates if _has_same_prompt(each, request) and _shows_its_lead(each, request))
     best = next(usable, None)
     if best is None:
         return Match(answered=candidates[0].sent, edited=candidates[0].edited) if candidates else Match()
-    if len(candidates) > 1 and (rivals := [each for each in usable if _is_rival(each, best, request)]):
-        # Two users may have sent the same history and got the same reply. Only the prompt can tell them apart.
+    answered = best.answered or best.sent
+    rivals = [each for each in usable if _is_rival(each, best, request)]
+    if rivals or (may_lack_rivals and len(best.sent) == 1):
+        # Two users may open alike and get the same greeting. Only the caller's own prompt can then tell them apart.
         same = [each for each in (best, *rivals) if _callers_texts(each) == _current_texts(each, request)]
-        best = same[0] if same and request.system.blocks else replace(best, sent=(), is_continued=False)
-    return replace(best, answered=best.answered or best.sent)
+        if len(same) == 1 and (rivals or all(map(is_callers, best.visible.values()))):
+            return replace(same[0], answered=same[0].answered or same[0].sent)
+        return replace(best, sent=(), is_continued=False, answered=answered)
+    return replace(best, answered=answered)
 
 
 def ranked(found: list[Match], request: ParsedRequest) -> list[Match]:
@@ -79,12 +86,7 @@ def _is_rival(other: Match, best: Match, request: ParsedRequest) -> bool:
     theirs, ours = other.sent[-1], best.sent[-1]
     if theirs.message_count != ours.message_count or not (theirs.receipt.recorded and ours.receipt.recorded):
         return False
-    went_further = best.shared_messages > other.shared_messages
-    return (
-        not went_further
-        and is_its_reply(theirs, request) == is_its_reply(ours, request)
-        and other.visible != best.visible
-    )
+    return is_its_reply(theirs, request) == is_its_reply(ours, request) and other.visible != best.visible
 
 
 def _has_same_prompt(match: Match, request: ParsedRequest) -> bool:

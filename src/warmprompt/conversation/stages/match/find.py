@@ -8,7 +8,7 @@ from typing import assert_never
 from ....wire.history_modes import AfterResponse, InConversation, Inline, InThread
 from ...content.history import holds, reply_end
 from ...setup import Setup
-from ...state.branches import SentRequest
+from ...state.branches import MOST_BRANCHES, SentRequest
 from ...state.state import State
 from ..parse import ParsedRequest
 from .choice import best_of, ranked
@@ -25,7 +25,8 @@ def match_history(request: ParsedRequest, setup: Setup, state: State) -> Match:
                 sharing_a_beginning(request, [*behind_a_summary(request, state), *state.branches]), request
             )
             related = [each.branch for each in candidates if each.branch]
-            best = _noting_newest_reply(best_of(candidates, request), request)
+            is_full = setup.identity == "id" and len(state.branches) >= MOST_BRANCHES
+            best = _noting_newest_reply(best_of(candidates, request, may_lack_rivals=is_full), request)
         case AfterResponse() | InConversation() | InThread():
             best = held_by_server(request.mode, state.branches, needs_record=setup.options.needs_record)
             best = replace(best, sent=_with_latest_staying(best.sent), is_continued=best.branch is not None)

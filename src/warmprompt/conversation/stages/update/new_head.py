@@ -98,10 +98,12 @@ class _HeadWriter:
     def as_before(self) -> _Written | None:
         """The earlier request's arrangement, if that gives the same head. Any other would be a miss."""
         earlier = self.observed.earlier
-        if earlier is None or self._is_fixed:
+        if earlier is None:
             return None
         arrangement = earlier.arrangement
-        if (arrangement.moved or arrangement.latest) and not self.policy.can_be_latest:
+        leaves_text_out = bool(arrangement.moved or arrangement.latest)
+        is_allowed = not self._is_fixed and (self.policy.can_be_latest or not leaves_text_out)
+        if not (is_allowed or self.request.parts.repeats):
             return None
         division = divide(self.request.system, arrangement.moved)
         if max(arrangement.cuts, default=0) > len(division.lines) or self._has_settled(division):
@@ -150,7 +152,7 @@ class _HeadWriter:
         head = write_head(request.system, declared, arrangement, definition, request.profile.wording)
         own = request.system.messages[:1]
         if arrangement.among_messages or any(request.wire.is_among_messages(each.payload) for each in own):
-            head = replace(head, is_held=True)
+            head = replace(head, is_held=True, holds_instructions=arrangement.among_messages and self._is_in_a_field())
         return _Written(head, arrangement, passing)
 
     def _has_settled(self, division: Division) -> bool:
@@ -168,7 +170,8 @@ class _HeadWriter:
         has_untrusted = any(not section.trusted for section in definition.sections)
         if leaves_text_out or (definition.can_change and (self.setup.identity != "none" or has_untrusted)):
             return True
-        if request.profile.system_notes:  # a system message can explain itself
+        # A system message can explain itself, unless the head quotes a tag, which must then be escaped.
+        if request.profile.system_notes and not request.profile.wording.has_tag(request.system.text):
             return False
         expects_notes = self.policy.can_note and request.is_inline and not request.profile.latest_up_to
         changing = self.observed.habit.changing.values()

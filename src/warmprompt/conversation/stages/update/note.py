@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ....assembly.passages import Passage
 from ....assembly.split import lines_of
+from ....events import Event
 from ....habits.habit import Arrangement
 from ....habits.lines import text_digest
 from ....wire.history_modes import InThread
@@ -24,6 +25,11 @@ from .reasons import excess_of_notes, reason_to_rebuild
 from .result import Rebuild, Update
 from .tools import tools_under_old_head
 
+_PILING_UP = (
+    "The server holds this history, and superseded text has grown to a tenth of it. Send the whole history once, "
+    "without its id, to be rid of that."
+)
+
 
 def plan_update(
     request: ParsedRequest, match: Match, values: SectionValues, observed: Observation, setup: Setup
@@ -33,7 +39,9 @@ def plan_update(
     head, visible = match.branch.head, match.visible
     policy = policy_for(request, match, observed, setup)
     division = divide(request.system, head.moved)
-    passages = [*_callers_passages(request, match, division), *values.passages]
+    sends_instructions = _has_other_instructions(request, match, division)
+    callers = [] if sends_instructions else _callers_passages(request, match, division)
+    passages = [*callers, *values.passages]
     lasting, latest = by_delivery(passages, visible, division, policy, observed, setup)
     note = changes(visible, lasting)
     tools, tool_events = tools_under_old_head(request, match, observed, setup)
@@ -51,14 +59,32 @@ def plan_update(
         arrangement=_arrangement_of(head, latest, observed),
         keeps_head=True,
         head_is_held=was_held or isinstance(request.mode, InThread),
+        sends_instructions=sends_instructions,
         earlier=match.sent,
         note=note,
         latest=latest,
         visible=applied(visible, note) if note else visible,
         tools=tools,
-        events=(*tool_events, *unhonoured(note)),
+        events=(*tool_events, *unhonoured(note), *_piling_up(request, match, note)),
     )
     return placed(update, request, match, visible)
+
+
+def _has_other_instructions(request: ParsedRequest, match: Match, division: Division) -> bool:
+    """Whether a server holds `instructions` that were for an earlier request.
+
+    They are then withdrawn, and this request has its own in that field, since notes of them would pile up for good.
+    """
+    assert match.branch
+    if request.is_inline or isinstance(request.mode, InThread) or not match.branch.head.is_held:
+        return False
+    if any(each.hides_earlier for each in match.sent):  # the whole head then goes in that field
+        return False
+    in_field = [not request.wire.is_among_messages(each.payload) for each in request.system.messages]
+    if not all(in_field) or not (in_field or match.branch.head.holds_instructions):
+        return False
+    held = [passage for passage in match.visible.values() if is_callers(passage)]
+    return _sorted_lines(held) != _sorted_lines([*division.staying, *division.moved])
 
 
 def _callers_passages(request: ParsedRequest, match: Match, division: Division) -> Sequence[Passage]:
@@ -73,6 +99,16 @@ def _callers_passages(request: ParsedRequest, match: Match, division: Division) 
         if _sorted_lines(visible) == _sorted_lines(division.staying):
             return visible
     return [*division.staying, *division.moved]
+
+
+def _piling_up(request: ParsedRequest, match: Match, note: Sequence[Change]) -> list[Event]:
+    """A server keeps every note, and only the application can make it forget."""
+    if request.is_inline or not note or len(match.sent) < 2:
+        return []
+    noted = sum(each.note_tokens for each in match.sent)
+    if noted <= match.sent[-1].receipt.tokens / 10 + 400:
+        return []
+    return [Event("delivery", _PILING_UP)]
 
 
 def _sorted_lines(passages: Sequence[Passage]) -> list[str]:

@@ -19,7 +19,10 @@ def placed(update: Update, request: ParsedRequest, match: Match, visible: Mappin
     """Find a legal place for the note and the latest-only text, or have them wait."""
     profile, count = request.profile, request.reply_index
     in_user_turn = any(not (profile.system_notes and each.passage.trusted) for each in (*update.note, *update.latest))
-    if request.takes_note and (request.takes_user_text or not in_user_turn):
+    repeats_its_text = request.parts.repeats and match.branch is None and request.is_inline  # it has no id
+    if (request.takes_note and (request.takes_user_text or not in_user_turn)) or (
+        repeats_its_text and request.ends_turn
+    ):
         if not (profile.clear_at and profile.system_notes and request.is_inline):
             return replace(update, latest_after=count) if update.latest else update
         scoped = tuple(change for change in update.latest if change.passage.trusted)

@@ -95,6 +95,6 @@ def unhonoured(lasting: Iterable[Change]) -> list[Event]:
     sections = dict.fromkeys(change.passage.section for change in lasting if change.passage.delivery == "latest")
     message = (
         "Section {!r} asks for delivery='latest', but is appended: the server holds the history, the cache matches "
-        "only whole requests, or thinking is bound to an earlier copy."
+        "only whole requests, or thinking is bound to an earlier copy. For the last, see the profile's clear_at."
     )
     return [Event("delivery", message.format(section), section) for section in sections]

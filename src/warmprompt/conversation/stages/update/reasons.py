@@ -10,10 +10,11 @@ from ....assembly.passages import Passage
 from ....habits.lines import text_digest
 from ....section import CALLERS_SYSTEM
 from ....wire.history_modes import InThread
+from ....wording import PREAMBLE_OPENING
 from ...content.arrangement import spans_to_move
 from ...content.delivery import DeliveryPolicy, is_reordered
 from ...content.head import Head, is_callers
-from ...content.history import holds, reply_end
+from ...content.history import holds, indexes_with, reply_end
 from ...content.notes import Change, applied, joined
 from ...content.thinking import signatures_in
 from ...setup import Setup
@@ -24,6 +25,7 @@ from ..parse import ParsedRequest
 from .policy import has_bound_thinking
 from .result import Rebuild
 
+_MUCH_SHORTER = 800  # characters
 _APPENDED_SHARE = 0.1  # of the window, for notes of sections that ask for `append`
 #: Other notes may make a request longer by a tenth and 400 tokens. This leaves room for a wrong estimate.
 _EXCESS_SHARE, _EXCESS_TOKENS = 0.09, 330
@@ -33,7 +35,7 @@ def reason_to_start_anew(request: ParsedRequest, match: Match, setup: Setup, sta
     """Say whether the head is written anew, whatever the sections' values are."""
     if match.branch and (request.parts.repeats or not request.is_inline):
         return None
-    if not setup.definition.sections and request.system.is_laid_out:
+    if not setup.definition.sections and _is_laid_out(request):
         return Rebuild(None, as_written=True)
     if not setup.definition.sections and _has_foreign_thinking(request, match, setup, state):
         return Rebuild(
@@ -75,6 +77,8 @@ def reason_to_rebuild(
             return f"section {passage.section!r} is no longer trusted"
     if _pieces_changed_places(head, lasting):
         return "the pieces of the system prompt changed places"
+    if _has_shrunk(match, lasting):
+        return "an attempt got no reply, and the prompt is now shorter"
     if reason := _reason_of_role(request, match, note):
         return reason
     by_section = defaultdict[str, list[Change]](list)
@@ -109,6 +113,21 @@ def excess_of_notes(
     return "superseded text had grown to a tenth of the request" if needed > 0 else None
 
 
+def _is_laid_out(request: ParsedRequest) -> bool:
+    """Whether it explains our tags already, as when a wrapped client calls the proxy. Its notes must survive."""
+    tagged = (request.messages[index] for index in indexes_with(request.messages, "has_tag"))
+    system_texts = (block.text for message in tagged if message.role == "system" for block in message.blocks)
+    return request.system.explains_tags or any(text.startswith(PREAMBLE_OPENING) for text in system_texts)
+
+
+def _has_shrunk(match: Match, lasting: Sequence[Passage]) -> bool:
+    """Whether an attempt got no reply and the prompt is now shorter, as after a refusal for its length."""
+    if not (match.branch and match.unanswered) or match.unanswered.receipt.recorded:
+        return False
+    attempted = applied(match.visible, match.unanswered.note).values()
+    return sum(len(each.text) for each in attempted) - sum(len(each.text) for each in lasting) > _MUCH_SHORTER
+
+
 def _has_foreign_thinking(request: ParsedRequest, match: Match, setup: Setup, state: State) -> bool:
     """Whether a reply that none of our requests got holds thinking, as after calls that went past warmprompt."""
     if not request.profile.binds_thinking or (setup.identity == "object" and state.branches):
@@ -131,6 +150,8 @@ def _reason_of_role(request: ParsedRequest, match: Match, note: Sequence[Change]
     in_user_turn = any(not (profile.system_notes and change.passage.trusted) for change in note)
     if in_user_turn and not request.takes_user_text:
         return "a note in the user's role cannot follow a tool result on this model"
+    if note and not explains and any(map(profile.wording.has_tag, (each.text for each in match.branch.head.passages))):
+        return "its text holds a tag that a note would give authority"
     if explains == "user" or (explains and profile.system_notes):
         return None
     if in_user_turn or (not profile.system_notes and any(each.lasting for each in match.sent)):

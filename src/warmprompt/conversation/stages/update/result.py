@@ -23,6 +23,7 @@ class Update:
     arrangement: Arrangement
     keeps_head: bool
     head_is_held: bool = False  #: The server has the head, so the request goes without.
+    sends_instructions: bool = False  #: But it has the caller's own, as they are.
     head_lines: Lines | None = None  #: Of the caller's part of a new head, for the habit to find shared text in.
     head_survival: float = 1.0  #: The chance that the next request has the same head.
     earlier: tuple[SentRequest, ...] = ()  #: The requests whose notes stay.
