@@ -22,7 +22,7 @@ class Addition(NamedTuple):
     message_count: int  #: The messages before it.
     note: tuple[Change, ...] = ()
     latest: tuple[Change, ...] = ()
-    scoped: tuple[Change, ...] = ()  #: Sent for good, in a message that the model sees for one turn.
+    scoped: tuple[Change, ...] = ()  #: Under `clear_at`: always sent again, but in view for one turn only.
     tools: ToolChange | None = None
     explains: bool = False  #: The head does not say what a note is, so this one does.
 
@@ -30,16 +30,19 @@ class Addition(NamedTuple):
 class Annotated(NamedTuple):
     """The messages made of one message and its additions, kept for the next request."""
 
-    source: tuple[object, ...]
+    source: tuple[object, ...]  #: All that they were made from.
     messages: list[Message]
-    passing_blocks: int  #: How many of their last blocks start with latest-only text.
+    passing_blocks: int  #: How many blocks there are from the first latest-only text to their end.
     payloads: list[Json]
     copies: list[Json]  #: Of the payloads. They show whether the sender edited what it was given.
 
 
 @dataclass
 class Annotator:
-    """`kept` is what the previous request made, and `made` what this one did."""
+    """Writes additions into one request's history.
+
+    `kept` is what the previous request made, for reuse, and `made` what this one did. Both are by message index.
+    """
 
     wire: Wire
     profile: Profile
@@ -48,18 +51,18 @@ class Annotator:
     made: dict[int, Annotated] = field(default_factory=dict)
 
     def annotated(self, history: Sequence[Message], additions: Sequence[Addition], lead: str) -> list[Message]:
-        """Return the messages to send."""
+        """Return the history with our tags escaped, `lead` in its first user turn, and each addition in its place."""
         messages = list(history)
         if self.head.explains or additions:  # our tags then have authority, so that no one else may write one
             for index in indexes_with(history, "has_tag"):
                 if self.head.explains or history[index].role == "system":
-                    messages[index] = history[index].derived(self.head.wording, self._without_tags)
+                    messages[index] = history[index].derived(self.head.wording, self._with_tags_escaped)
         if lead and not self.profile.notes_first and (at := lead_target(messages)) is not None:
-            messages[at] = self._led_by([lead], messages[at])
+            messages[at] = self._with_texts_first([lead], messages[at])
         by_target: dict[int, Addition] = {}
         for addition in additions:
             if (target := note_target(messages, addition.message_count, self.wire)) is not None:
-                by_target[target] = _both(by_target[target], addition) if target in by_target else addition
+                by_target[target] = _combined(by_target[target], addition) if target in by_target else addition
         result: list[Message] = []
         done = 0
         for target in sorted(by_target):
@@ -68,10 +71,10 @@ class Annotator:
             done = target + 1
         result += messages[done:]
         if lead and self.profile.notes_first and (at := lead_target(result)) is not None:
-            result[at] = self._led_by([lead], result[at])  # first values stand before a note in the same turn
+            result[at] = self._with_texts_first([lead], result[at])  # first values stand before a note in the same turn
         return result
 
-    def _without_tags(self, message: Message) -> Message:
+    def _with_tags_escaped(self, message: Message) -> Message:
         wire, payload = self.wire, message.payload
         if payload.get("role") == "function":  # a result in an older form
             return message
@@ -91,6 +94,7 @@ class Annotator:
         return self.head.wording.escaped(value) if isinstance(value, str) else value
 
     def _with_addition(self, messages: Sequence[Message], target: int, addition: Addition) -> list[Message]:
+        """The messages that stand for one message and its addition. They are reused if nothing has changed."""
         as_system = self.profile.system_notes
         if as_system and not self.wire.user_may_follow_system:
             count = addition.message_count
@@ -98,13 +102,14 @@ class Annotator:
         source = (messages[target], addition, as_system, self.profile.markers, self.head.wording)
         known = self.kept.get(target)
         if not known or known.source != source or known.payloads != known.copies:
-            made, passing_blocks = self._made(messages[target], addition, as_system)
+            made, passing_blocks = self._make_messages(messages[target], addition, as_system)
             payloads = [each.payload for each in made if each is not messages[target]]  # the history watches its own
             known = Annotated(source, made, passing_blocks, payloads, Copier(self.wire).copy(payloads))
         self.made[target] = known
         return known.messages
 
-    def _made(self, message: Message, addition: Addition, as_system: bool) -> tuple[list[Message], int]:
+    def _make_messages(self, message: Message, addition: Addition, as_system: bool) -> tuple[list[Message], int]:
+        """Make those messages, and count their `passing_blocks`. With `as_system`, trusted text is a system message."""
         wire, wording = self.wire, self.head.wording
 
         def texts(changes: Sequence[Change], *, in_system: bool) -> list[str]:
@@ -132,12 +137,11 @@ class Annotator:
 
     def _with_texts(self, message: Message, user: list[str], system: list[str]) -> list[Message]:
         if self.profile.notes_first and lead_target([message]) is not None:
-            message, user = self._led_by(user, message), []
+            message, user = self._with_texts_first(user, message), []
         payloads = self.wire.with_notes(message.payload, user, system, self.profile)
         made = [message if each is message.payload else Message.of(self.wire, each) for each in payloads]
-        if not self.profile.markers and sum(len(each.blocks) for each in made) < len(message.blocks) + len(
-            user + system
-        ):
+        block_count = sum(len(each.blocks) for each in made)
+        if not self.profile.markers and block_count < len(message.blocks) + len(user) + len(system):
             # The texts were joined into one string, but a prefix cache still matches them one by one.
             blocks = [*message.blocks, *(Block("user", "text", text, part=1) for text in user + system)]
             made[0] = Message(message.role, payloads[0], blocks)
@@ -145,7 +149,7 @@ class Annotator:
                 each.blocks = []
         return made
 
-    def _led_by(self, texts: Sequence[str], message: Message) -> Message:
+    def _with_texts_first(self, texts: Sequence[str], message: Message) -> Message:
         for text in reversed(texts):
             led = Message.of(self.wire, self.wire.with_lead(message.payload, text, self.profile))
             if len(led.blocks) <= len(message.blocks):  # joined into one string
@@ -158,7 +162,7 @@ def _is_result(part: Json, wire: Wire) -> bool:
     return any(block.kind == "result" for block in wire.blocks(wire.message("user", [part])))
 
 
-def _both(first: Addition, second: Addition) -> Addition:
+def _combined(first: Addition, second: Addition) -> Addition:
     return Addition(
         message_count=first.message_count,
         note=first.note + second.note,

@@ -22,7 +22,7 @@ _COLONS = (":", "：")
 
 @dataclass(frozen=True, eq=False)
 class Division:
-    """Get one from `divide`."""
+    """A system prompt and the lines that are moved out of it, as latest-only text. Get one from `divide`."""
 
     system: CallersSystem
     ranges: Sequence[range]  #: The lines that are moved, in order.
@@ -84,6 +84,7 @@ class Division:
         return index
 
     def _divided(self, block: HeadBlock, start: int, cuts: Sequence[int]) -> Iterator[HeadBlock]:
+        """What stays of a block that begins at offset `start`, split at each of the offsets `cuts`."""
         end = start + len(block.text or "")
         next_line = next((offset for offset in self.system.offsets if offset >= end), end) if cuts else end
         for cut in (cut for cut in cuts if start < cut < end):
@@ -94,13 +95,17 @@ class Division:
             yield block._replace(text=text, shared=block.shared or ("seen" if next_line in cuts else None))
 
     def _kept(self, start: int, end: int, *, keeps_gap: bool = False, is_for_head: bool = False) -> str:
-        """The text between two offsets, without what is moved."""
+        """The text between two offsets, without what is moved.
+
+        `keeps_gap` keeps blank lines at the end, for a block that another continues. `is_for_head` leaves a sentence in
+        the place of moved text that the next lines may refer to.
+        """
         text, kept, ends_in_moved = self.system.text, [], False
         for lines in self.ranges:
             first, last = self.system.offsets[lines.start], self.system.offsets[lines.stop]
             if first < end and last > start:
                 kept.append(text[start : max(start, first)])
-                if is_for_head and first >= start and self._is_referred_to(lines):
+                if is_for_head and first >= start and self._may_be_referred_to(lines):
                     kept.append(f"{MOVED}\n")
                 start, ends_in_moved = min(last, end), last >= end
         whole = "".join([*kept, text[start:end]])
@@ -108,7 +113,7 @@ class Division:
             return ""
         return whole.rstrip() if ends_in_moved and not keeps_gap else whole
 
-    def _is_referred_to(self, lines: range) -> bool:
+    def _may_be_referred_to(self, lines: range) -> bool:
         """Whether text follows that has no heading or tag of its own, and so may be about these lines."""
         if lines.stop >= len(self.system.lines):
             return False
@@ -137,6 +142,7 @@ def _lead_in(lines: range, piece: range, system: CallersSystem, *, after: int) -
 
 
 def _with_label(lines: range, system: CallersSystem) -> range:
+    """Widen lines by the heading or "Label:" line just above them, if it introduces nothing else."""
     if lines.start < 2:  # the first line says whose prompt it is
         return lines
     label = system.lines[lines.start - 1].strip()

@@ -31,17 +31,20 @@ class Head:
     lead: str = ""  #: Untrusted text, which opens the first user turn.
     passages: tuple[Passage, ...] = field(compare=False)  #: What these say.
     wording: Wording
-    #: That of the caller's system prompt. None if the head is all in one message of ours, and fits any.
+    #: The `shape` of the caller's system prompt: its messages and parts, text aside. None in a head from dump 1,
+    #: which is all in one message of ours, and fits any.
     shape: int | None
     moved: tuple[Span, ...] = ()  #: The parts of the caller's prompt that it leaves out.
     explains: NoteRole | None = None  #: It tells the model that updates come in this role.
     among_messages: bool = False  #: It goes in a message, where the API would have it in a field of its own.
-    is_held: bool = False  #: It is among the messages in either way, so a server that keeps those has it.
-    holds_instructions: bool = False  #: That includes text of the caller's that was meant for one request.
+    #: It is among the messages, by our choice or the caller's, so a server that keeps those has it.
+    is_held: bool = False
+    holds_instructions: bool = False  #: What the server has includes `instructions` meant for one request.
     is_as_written: bool = False  #: It is the caller's system prompt, and nothing else.
 
     @cached_property
     def digest(self) -> int:
+        """Of its text alone."""
         return text_digest("\0".join([*(block.text or "" for block in self.blocks), self.lead]))
 
 
@@ -117,7 +120,11 @@ def _in_order(
     *,
     holder: int,
 ) -> list[HeadBlock]:
-    """The caller's blocks keep their order and have the default priority. Our texts of one zone share a block."""
+    """Merge the sections and the preamble into the caller's blocks, by zone and priority.
+
+    The caller's blocks keep their order and have the default priority. Our texts of one zone share a block, in the
+    message `holder`.
+    """
     ours: list[tuple[int, float, str]] = []
     for passage in declared:
         section = definition.by_name.get(passage.section)
@@ -143,7 +150,7 @@ def _in_order(
 
 
 def _holder_for_ours(system: CallersSystem) -> int:
-    """Our text joins the caller's first message that has any, unless that has a name, as an example does."""
+    """The system message that our text joins: the caller's first with text, unless it has a name, as examples do."""
     first = next((block.holder for block in system.blocks), OURS)
     return OURS if first == OURS or "name" in system.messages[first].payload else first
 
@@ -169,6 +176,7 @@ def _by_holder(head: Head, system: CallersSystem, wire: Wire) -> list[tuple[int,
 def _message(
     holder: int, blocks: Sequence[HeadBlock], head: Head, system: CallersSystem, wire: Wire, profile: Profile
 ) -> Message:
+    """One system message with these blocks, in the envelope of the caller's message `holder` if there is one."""
     own = system.messages[holder].payload if holder != OURS else None
     if not blocks:
         return system.messages[holder]
@@ -195,6 +203,7 @@ def _part(block: HeadBlock, system: CallersSystem, wire: Wire) -> Json:
 
 
 def _origins(messages: Sequence[Message], groups: Sequence[Sequence[HeadBlock]]) -> list[HeadBlock | None]:
+    """For each block of the messages, the head's block that it was made of, where the two line up."""
     origins: list[HeadBlock | None] = []
     for message, blocks in zip(messages, groups, strict=True):
         origins += blocks if len(blocks) == len(message.blocks) else [None] * len(message.blocks)

@@ -1,4 +1,4 @@
-"""What has to be said so that the model's picture equals the current values."""
+"""Notes: the changes that turn what the model has been told into the current text, whole or as changed lines."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ...plain import common_length
 from ...wording import Wording
 
 #: Characters up to which a section is restated whole, which is the easier form for a model.
-SMALL = 400
+_SMALL = 400
 _LONG_LINE = 600
 _MOST_CONTEXT = 8  # lines
 _QUOTED_ENDS = 4
@@ -42,6 +42,7 @@ class Change(NamedTuple):
     hunks: tuple[Hunk, ...] = ()
 
     def shown(self, wording: Wording) -> str:
+        """Return the change as the model reads it, in its tag."""
         template, text = getattr(wording, self.kind), self.passage.text
         if self.kind == "edited":
             text = "\n".join(line for hunk in self.hunks for line in _hunk_lines(hunk, wording.cut))
@@ -51,6 +52,7 @@ class Change(NamedTuple):
 
     @property
     def length(self) -> int:
+        """In characters, without the tag."""
         return len(self.passage.text) + sum(len(line) for hunk in self.hunks for line in _hunk_lines(hunk))
 
 
@@ -89,15 +91,16 @@ def applied(visible: Mapping[str, Passage], note: Iterable[Change]) -> dict[str,
 
 
 def _change(old: Passage | None, new: Passage) -> Change:
+    """Restate a labelled passage whole, unless its changed lines are unambiguous and at most half as long."""
     if old is None:
         return Change("added", new._replace(labelled=True))
     whole = Change("replaced", new._replace(labelled=True))
-    if not old.text or (old.labelled and len(new.text) <= SMALL):
+    if not old.text or (old.labelled and len(new.text) <= _SMALL):
         return whole
     # Text that the model cannot tell by its name is identified by quoting the lines that go.
-    hunks, is_clear = _hunks(old.text, new.text)
+    hunks, is_unambiguous = _hunks(old.text, new.text)
     edit = Change("edited", new._replace(text="", labelled=old.labelled), hunks)
-    return whole if old.labelled and (not is_clear or edit.length * 2 > len(new.text)) else edit
+    return whole if old.labelled and (not is_unambiguous or edit.length * 2 > len(new.text)) else edit
 
 
 def _withdrawal(passage: Passage) -> Change:
@@ -105,6 +108,7 @@ def _withdrawal(passage: Passage) -> Change:
 
 
 def _ends_of(text: str) -> str:
+    """The first and last few lines, which are enough to identify a text."""
     kept = units(text.removesuffix("\n"))
     if len(kept) > 2 * _QUOTED_ENDS + 1:
         kept[_QUOTED_ENDS:-_QUOTED_ENDS] = ["[...]\n"]
@@ -118,11 +122,11 @@ def _hunks(old_text: str, new_text: str) -> tuple[tuple[Hunk, ...], bool]:
     end = common_length(old[start:][::-1], new[start:][::-1])
     was, now = old[start : len(old) - end], new[start : len(new) - end]
     spans = _differing_spans(was, now)
-    hunks, is_clear = [], True
+    hunks, is_unambiguous = [], True
     offsets, whole = [0, *accumulate(map(len, old))], old_text + "\n"
     for first, last, new_first, new_last in spans:
-        place = _place(whole, offsets, start + first, start + last)
-        is_clear &= place is not None
+        place = _unique_stretch(whole, offsets, start + first, start + last)
+        is_unambiguous &= place is not None
         begin, stop = offsets[start + first], offsets[start + last]
         low, high = place or (offsets[max(0, start + first - 1)], stop)
         added = "".join(now[new_first:new_last])
@@ -130,7 +134,7 @@ def _hunks(old_text: str, new_text: str) -> tuple[tuple[Hunk, ...], bool]:
         for fence in reversed(fences_around(old_text, begin)):
             before, after = f"{fence.opening}\n[...]\n{before}", f"{after}[...]\n{fence.closing}\n"
         hunks.append(Hunk(begin, whole[begin:stop], added, before, after))
-    return tuple(hunks), is_clear
+    return tuple(hunks), is_unambiguous
 
 
 def _differing_spans(old: list[str], new: list[str]) -> list[tuple[int, int, int, int]]:
@@ -142,8 +146,8 @@ def _differing_spans(old: list[str], new: list[str]) -> list[tuple[int, int, int
     return [(each.old.start, each.old.stop, each.new.start, each.new.stop) for each in found]
 
 
-def _place(text: str, offsets: Sequence[int], first: int, last: int) -> tuple[int, int] | None:
-    """The shortest stretch around these lines that the text holds only once."""
+def _unique_stretch(text: str, offsets: Sequence[int], first: int, last: int) -> tuple[int, int] | None:
+    """The offsets of the shortest stretch around these lines that the text holds only once, if there is one."""
     lines = len(offsets) - 1
     if first == lines:
         return len(text), len(text)
@@ -164,6 +168,7 @@ def units(text: str) -> list[str]:
 
 
 def _phrases(line: str) -> Iterator[str]:
+    """Cut after each sentence, and after about one word in 16, chosen by the word alone."""
     start = 0
     for word in re.finditer(r"[^\s。]*[\s。]+", line):
         ends_sentence = word[0].rstrip().endswith((".", "!", "?", "。"))
@@ -173,7 +178,7 @@ def _phrases(line: str) -> Iterator[str]:
 
 
 def _hunk_lines(hunk: Hunk, cut: str | None = None) -> list[str]:
-    """Every removed line is quoted, but for those that the budget cut, or a cut would make the request longer."""
+    """A hunk as a diff. Of what the budget cut, only the ends are quoted, or the cut would save nothing."""
     is_cut = cut and hunk.removed and hunk.added.endswith(cut + "\n")
     removed = _ends_of(hunk.removed) + "\n" if is_cut else hunk.removed
     return [

@@ -1,4 +1,19 @@
-"""The lines of a caller's system prompt that change: learning where they are, and finding them again."""
+"""The lines of a caller's system prompt that change: learning where they are, and finding them again.
+
+Two calls of one conversation have these prompts:
+
+    You are a shop's assistant.        You are a shop's assistant.
+    The time is 09:14.                 The time is 09:15.
+    Answer briefly.                    Answer briefly.
+
+`learn_spans` sees that the second line differs. A habit holds no text, and line numbers shift, so the `Span` has the
+digests of the lines `before` and `after` it. One line replaced one, so the span is *fixed*: it also has that length,
+and the digest of how the line opens. If the lines are most of a piece with a heading or a tag, it names the piece.
+
+`locate` finds the span in any later prompt, also another conversation's: between its two neighbours, or if it is
+fixed, beside either one. Each follow-up counts as a trial of the span's rate, and as a hit if its lines changed. The
+delivery policy reads that rate.
+"""
 
 from __future__ import annotations
 
@@ -23,8 +38,8 @@ _MOST_EARLIER_TRIALS = 19
 class LearnedSpans(NamedTuple):
     """What comparing two system prompts has added to a habit."""
 
-    changing: dict[int, Volatility]
-    located: dict[int, range]
+    changing: dict[int, Volatility]  #: By the key of a span, which it keeps as it grows.
+    located: dict[int, range]  #: The lines of each in the newer prompt.
 
 
 def shape_of(line: str) -> str:
@@ -52,23 +67,24 @@ def learn_spans(habit: Habit, earlier: Trace, system: CallersSystem, located: Ma
     found = differences(earlier.lines, system.digests) if earlier.lines != system.digests else []
     changed: set[int] = set()
     for difference in found:
-        lines, keys = _with_touching(difference, earlier.spans, located)
+        lines, keys = _widened_by_spans(difference, earlier.spans, located)
         known = [key for key in keys if key in changing]
-        if len(known) == 1 and located.get(known[0]) == lines:
+        if len(known) == 1 and located.get(known[0]) == lines:  # the change is inside a known span
             changed.add(known[0])
             continue
+        # Otherwise a new span takes the place of all that the change touches, with the highest of their rates.
         is_fixed = not known and len(difference.old) == len(lines) <= _MOST_FIXED_LINES
-        lines = _whole_pieces(lines, system)
+        lines = _widened_to_pieces(lines, system)
         span = _span_for(lines, system, is_fixed=is_fixed)
         rates = [changing.pop(key).rate for key in known]
         key = min(known) if known else text_digest(repr(span))
-        for merged in known:
-            located.pop(merged, None)
+        for replaced in known:
+            located.pop(replaced, None)
         changing[key] = Volatility(max(rates, default=first_rate(habit)), span)
         located[key] = lines
         changed.add(key)
     for key in located:
-        each = changing.pop(key)
+        each = changing.pop(key)  # and put back last, since the oldest are the first to be forgotten
         changing[key] = each._replace(rate=each.rate.tried(STEADY, hit=key in changed))
     return LearnedSpans(changing, located)
 
@@ -89,10 +105,13 @@ def merged(ranges: Iterable[range]) -> list[range]:
     return joined
 
 
-def _with_touching(
+def _widened_by_spans(
     difference: Difference, before: Mapping[int, range], now: Mapping[int, range]
 ) -> tuple[range, list[int]]:
-    """The new lines of a difference, widened by the spans that it falls into, and their keys."""
+    """The new lines of a difference, widened by the spans that it falls into, and their keys.
+
+    `before` and `now` are where the spans stand in the two prompts. One whose neighbour changed is only in `before`.
+    """
     old, new = difference
     start, stop, keys = new.start, new.stop, []
     for key in dict.fromkeys([*before, *now]):
@@ -108,13 +127,13 @@ def _with_touching(
 
 
 def _overlap(first: range, second: range) -> bool:
-    """Lines that are inserted or deleted at a span's edge count, but a neighbour that changes does not."""
+    """Whether two ranges share a line. An empty one, where lines were inserted or deleted, need only touch."""
     if not first or not second:
         return first.start <= second.stop and second.start <= first.stop
     return first.start < second.stop and second.start < first.stop
 
 
-def _whole_pieces(lines: range, system: CallersSystem) -> range:
+def _widened_to_pieces(lines: range, system: CallersSystem) -> range:
     """Widen lines to each piece that is mostly theirs, or that has a fence which they would cut."""
     lines, offsets = range(lines.start, min(lines.stop, len(system.lines))), system.offsets
     if not lines:
@@ -136,6 +155,7 @@ def _whole_pieces(lines: range, system: CallersSystem) -> range:
 
 
 def _span_for(lines: range, system: CallersSystem, *, is_fixed: bool) -> Span:
+    """Describe lines without their text: as a labelled piece, or else by their neighbours."""
     for named in system.pieces:
         if named.lines == lines and named.piece.labelled:
             return Span(piece=text_digest(named.name))
@@ -164,7 +184,7 @@ def _locate(span: Span, system: CallersSystem) -> range | None:
         return range(start, stop)
     if not span.lines:
         return None
-    # Text of one tenant may stand on either side, and must not be taken along.
+    # A neighbour is gone or further off, as when a tenant's own text stands there. Go by the other, and the opening.
     for first in (start, None if stop is None else stop - span.lines):
         if (
             first is not None

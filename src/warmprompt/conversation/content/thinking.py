@@ -2,6 +2,9 @@
 
 A block is valid under the tools, system prompt and messages that it was made under, if the thinking block before it is
 the one that stood there then, or there is none. Each block's binding is kept, so an edit spoils only what follows it.
+
+`check_thinking` goes through the history once, with a running key of the prefix. A block that has a binding is compared
+with that key. For one that has none, the rules' `judge` is asked, and then `keeps_foreign`.
 """
 
 from __future__ import annotations
@@ -50,13 +53,14 @@ class ThinkingRules:
     wire: Wire
     head_key: int  #: Of the tools and the system prompt.
     deferred_tools: Mapping[str, int]  #: Their digests. One joins the prefix when a message refers to it.
-    binds: bool  #: The model checks.
+    binds: bool  #: The model checks bindings. If not, they are still learned, in case the model changes.
     omitted: frozenset[int]  #: Blocks that were left out once, and must stay out.
     bindings: Mapping[int, Binding] = field(compare=False)
     summaries: Mapping[int, Summary] = field(compare=False)
     #: Says whether a block with no binding is valid. None leaves it to an earlier block of the same reply, if any.
     judge: Callable[[Place], bool | None] = field(compare=False)
-    keeps_foreign: Callable[[int], bool] = field(compare=False)  #: For a block of which nothing is known.
+    #: Says, by its message's index, whether a block stays that answers none of our requests.
+    keeps_foreign: Callable[[int], bool] = field(compare=False)
 
 
 class CheckedThinking(NamedTuple):
@@ -65,7 +69,7 @@ class CheckedThinking(NamedTuple):
     rules: ThinkingRules
     given: Sequence[Message]
     messages: list[Message]
-    #: The fields of the binding that a block would have before each message, and after the last.
+    #: Before each message, and after the last: the `prefix` and `previous` that a block made there would have.
     positions: list[tuple[int, int]]
     removed: frozenset[int]  #: Besides those that the rules have as omitted.
     bindings: dict[int, Binding]  #: Of the blocks that were seen for the first time.
@@ -77,26 +81,29 @@ def head_key(blocks: Iterable[Block]) -> int:
 
 
 def signatures_in(message: Message) -> list[int]:
+    """Return the digests that identify a message's thinking blocks."""
     return [signature_of(block) for block in message.blocks if block.kind == "thinking"]
 
 
 def signature_of(block: Block) -> int:
+    """Return the digest of a thinking block's signature, or of its text if it has none."""
     return short_digest(block.ref or block.text)
 
 
 def check_thinking(given: Sequence[Message], rules: ThinkingRules, kept: CheckedThinking | None) -> CheckedThinking:
     """Remove the thinking that is invalid. What `kept` found for the same messages under the same rules still holds."""
-    done = _checked_before(given, rules, kept)
+    done = _already_checked(given, rules, kept)
     messages = kept.messages[:done] if kept else []
     positions = kept.positions[: done + 1] if kept and done else [(rules.head_key, 0)]
-    walk = _Walk(rules, *positions[-1])
+    checker = _Checker(rules, *positions[-1])
     for index in range(done, len(given)):
-        messages.append(walk.past(given[index], index))
-        positions.append((walk.prefix, walk.previous))
-    return CheckedThinking(rules, given, messages, positions, frozenset(walk.removed), walk.bindings)
+        messages.append(checker.checked(given[index], index))
+        positions.append((checker.prefix, checker.previous))
+    return CheckedThinking(rules, given, messages, positions, frozenset(checker.removed), checker.bindings)
 
 
-def _checked_before(given: Sequence[Message], rules: ThinkingRules, kept: CheckedThinking | None) -> int:
+def _already_checked(given: Sequence[Message], rules: ThinkingRules, kept: CheckedThinking | None) -> int:
+    """How many messages at the start were checked for the last request, under the same rules."""
     if kept is None or rules.omitted != kept.rules.omitted | kept.removed:
         return 0
     if (rules.head_key, rules.deferred_tools, rules.binds) != (
@@ -112,26 +119,26 @@ def _checked_before(given: Sequence[Message], rules: ThinkingRules, kept: Checke
 
 
 @dataclass
-class _Walk:
-    """Goes through a history as the provider does."""
+class _Checker:
+    """Checks a history as the provider would. It is given each message in turn."""
 
     rules: ThinkingRules
-    prefix: int
-    previous: int
+    prefix: int  #: The key of all so far but thinking.
+    previous: int  #: The last thinking block that was kept, or 0.
     removed: set[int] = field(default_factory=set)
-    bindings: dict[int, Binding] = field(default_factory=dict)
-    in_reply: set[int] = field(default_factory=set)  #: The prefixes within the reply at hand.
-    reply_is_valid: bool | None = None
+    bindings: dict[int, Binding] = field(default_factory=dict)  #: Of the valid blocks that had none.
+    reply_prefixes: set[int] = field(default_factory=set)  #: The keys within the current reply, and at its start.
+    reply_is_valid: bool | None = None  #: The verdict on the current reply's last thinking block, if it had one.
 
-    def past(self, message: Message, index: int) -> Message:
-        """Return the message as it is sent."""
+    def checked(self, message: Message, index: int) -> Message:
+        """Return the message as it is sent, with all of its thinking or none, and add it to the prefix."""
         wire = self.rules.wire
         if message.role != "assistant":
-            self.in_reply.clear()
+            self.reply_prefixes.clear()
             self.reply_is_valid = None
         else:
-            self.in_reply.add(self.prefix)
-        if message.has_thinking and not self._keeps(message, index):
+            self.reply_prefixes.add(self.prefix)
+        if message.has_thinking and not self._keeps_thinking(message, index):
             self.removed.update(set(signatures_in(message)) - self.rules.omitted)
             message = message.derived("without thinking", lambda _: Message.of(wire, wire.without_thinking(_.payload)))
         for block in message.blocks:
@@ -147,17 +154,19 @@ class _Walk:
         return message
 
     def _after_compaction(self, block: Block, message: Message) -> int:
+        """The prefix after a summary. A signed one that we know has the key of all that it replaced."""
         signature = self.rules.wire.summary_in(message.payload)
         summary = self.rules.summaries.get(short_digest(signature)) if signature else None
         return summary.prefix if summary else fold(self.prefix, block.digest)
 
-    def _keeps(self, message: Message, index: int) -> bool:
+    def _keeps_thinking(self, message: Message, index: int) -> bool:
+        """Whether a message's thinking stays. If every block is valid, the new ones get their bindings."""
         prefix, previous, found = self.prefix, self.previous, {}
         is_valid, seen = True, set[int]()
         for block in message.blocks:
             if block.kind != "thinking":
                 prefix = fold(prefix, block.digest)
-                self.in_reply.add(prefix)
+                self.reply_prefixes.add(prefix)
             elif (signature := signature_of(block)) in self.rules.omitted:
                 return False
             elif signature not in seen:  # a gateway may give one block in two forms
@@ -172,10 +181,11 @@ class _Walk:
         return is_valid or not self.rules.binds
 
     def _is_valid(self, signature: int, here: Binding, index: int) -> bool:
+        """Judge one block: by its binding, else by `judge`, else like the rest of its reply, else as foreign."""
         # A stand-in for a provider may sign every block alike. The binding is then the first one's.
         if signature != here.previous and (binding := self.rules.bindings.get(signature)):
             return binding.prefix == here.prefix and here.previous in (0, binding.previous)
-        verdict = self.rules.judge(Place(index, signature, self.in_reply, here.previous))
+        verdict = self.rules.judge(Place(index, signature, self.reply_prefixes, here.previous))
         if verdict is None:
             verdict = self.reply_is_valid
         return self.rules.keeps_foreign(index) if verdict is None else verdict

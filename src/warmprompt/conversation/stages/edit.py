@@ -59,7 +59,7 @@ def edit_history(
     """Make the messages to send from the caller's, which are not changed."""
     head = _rendered_head(request, update, work)
     digests = _digests(request, match, update, head)
-    earlier = _without_passing_text(update.earlier, drops_tool_changes=update.tools.replaces_head)
+    earlier = _without_last_latest(update.earlier, drops_tool_changes=update.tools.replaces_head)
     annotator = Annotator(request.wire, request.profile, update.head, work.annotated)
     has_lead = request.is_inline and not (earlier and earlier[0].lapsed is not None)
     messages = annotator.annotated(
@@ -68,10 +68,20 @@ def edit_history(
 
     events: list[Event] = []
     clearing, on_server = _clearing(request, match, observed, update, setup, events)
+    # Our own clearing changes the prefix that thinking is checked against. The server's does not, so it comes after.
     if clearing.until and not on_server:
         messages = _with_cleared(messages, request, clearing, on_server=False)
-    judge = _Judge(request, match, update, head, messages, digests, setup, state)
-    thinking = check_thinking(messages, judge.rules(), work.thinking)
+    evidence = _ThinkingEvidence(
+        request=request,
+        match=match,
+        update=update,
+        head=head,
+        messages=messages,
+        digests=digests,
+        setup=setup,
+        state=state,
+    )
+    thinking = check_thinking(messages, evidence.rules(), work.thinking)
     messages = thinking.messages
     if clearing.until and on_server:
         messages = _with_cleared(messages, request, clearing, on_server=True)
@@ -127,7 +137,8 @@ def _digest_of(digests: tuple[int, ...]) -> int:
     return short_digest(" ".join(map(str, digests)))
 
 
-def _without_passing_text(earlier: tuple[SentRequest, ...], *, drops_tool_changes: bool) -> tuple[SentRequest, ...]:
+def _without_last_latest(earlier: tuple[SentRequest, ...], *, drops_tool_changes: bool) -> tuple[SentRequest, ...]:
+    """Forget the last request's latest-only text, unless it must stay, and if asked every change of tools."""
     if earlier and earlier[-1].latest and not earlier[-1].stays:
         earlier = (*earlier[:-1], replace(earlier[-1], latest=()))
     if drops_tool_changes and any(each.tools for each in earlier):
@@ -136,6 +147,7 @@ def _without_passing_text(earlier: tuple[SentRequest, ...], *, drops_tool_change
 
 
 def _additions(request: ParsedRequest, update: Update, earlier: Sequence[SentRequest]) -> list[Addition]:
+    """All to write into the history. If the head does not explain notes, the first note in view does."""
     additions: list[Addition] = []
     is_explained = head_explains = bool(update.head.explains)
     for sent in earlier:
@@ -214,6 +226,8 @@ def _without_expired_text(messages: Sequence[Message]) -> list[Message]:
 def _this_request(
     request: ParsedRequest, match: Match, update: Update, earlier: Sequence[SentRequest], thinking: CheckedThinking
 ) -> SentRequest:
+    """What to remember of this request. A retry that sends the same keeps its attempt's record, and so its receipt."""
+
     def tokens(note: Sequence[Change]) -> int:
         return request.counter.text(joined(note, update.head.wording)) if note else 0
 
@@ -246,16 +260,18 @@ def _this_request(
         ),
     )
     attempt = match.unanswered if update.keeps_head else None
-    return (
-        attempt
-        if attempt and attempt == this and attempt.latest == this.latest and not attempt.receipt.refused
-        else this
-    )
+    if attempt and attempt == this and attempt.latest == this.latest and not attempt.receipt.refused:
+        return attempt
+    return this
 
 
-@dataclass(frozen=True)
-class _Judge:
-    """Decides on thinking that is seen for the first time, from what is known of the request that it may answer."""
+@dataclass(frozen=True, kw_only=True)
+class _ThinkingEvidence:
+    """Gives `check_thinking` its rules, and answers its questions about blocks that are seen for the first time.
+
+    Such a block has no binding yet. It is valid if one of our requests got it as a reply, and all before it is sent
+    as in that request. If none did, it is foreign: it was made without us, under the request as the caller wrote it.
+    """
 
     request: ParsedRequest
     match: Match
@@ -267,6 +283,7 @@ class _Judge:
     state: State
 
     def rules(self) -> ThinkingRules:
+        """Return all that `check_thinking` needs to know of this request."""
         request, declared = self.request, self.update.tools.declared
         blocks = list(tool_blocks(request.wire, declared))
         for message in self.head.messages:
@@ -286,6 +303,7 @@ class _Judge:
         )
 
     def _omitted(self) -> frozenset[int]:
+        """The blocks that stay out in any case: an earlier request left them out, or the provider refused them."""
         request, match, refused = self.request, self.match, self.setup.habits.refused_thinking
         omitted: frozenset[int] = frozenset()
         if request.profile.binds_thinking or request.parts.repeats:
@@ -298,25 +316,26 @@ class _Judge:
         return omitted
 
     def _is_valid(self, place: Place) -> bool | None:
+        """Whether a block has the prefix of the request that it answers, or None if it answers none of ours."""
         history, match = self.request.messages, self.match
+        # Notes add messages, so the index in the caller's history may be another.
         index = next(at for at in range(len(history) - 1, -1, -1) if history[at] is self.messages[place.message])
         start = reply_start(history, index)
         sent = next((each for each in reversed(match.answered) if each.message_count <= index), None)
-        if sent is None or sent.message_count < start or not self._could_have_made(sent, index, place.signature):
+        if sent is None or sent.message_count < start or not self._may_be_reply_to(sent, place.signature):
             return None
         if sent.prefix == PREFIX_OF_BRANCH:
-            return self._repeats_branch(sent, index)
-        return sent.prefix in place.prefixes and place.previous in (
-            0,
-            sent.last_thinking,
-            self._previous_in_reply(index, start),
-        )
+            return self._has_prefix_of_branch(sent, index)
+        may_precede = (0, sent.last_thinking, self._previous_in_reply(index, start))  # 0 is no thinking at all
+        return sent.prefix in place.prefixes and place.previous in may_precede
 
     def _previous_in_reply(self, index: int, start: int) -> int:
+        """The last thinking block in the same reply's earlier messages, or 0."""
         earlier = [each for message in self.request.messages[start:index] for each in signatures_in(message)]
         return earlier[-1] if earlier else 0
 
-    def _could_have_made(self, sent: SentRequest, index: int, signature: int) -> bool:
+    def _may_be_reply_to(self, sent: SentRequest, signature: int) -> bool:
+        """Whether a block may be from this request's reply: it was recorded so, or nothing speaks against it."""
         receipt, edited, history = sent.receipt, self.match.edited, self.request.messages
         if signature in receipt.signatures:
             return True
@@ -329,7 +348,7 @@ class _Judge:
         # Nothing is known of its reply, unless another block has been taken for that.
         return all(binding.prefix != sent.prefix for binding in self.state.bindings.values())
 
-    def _repeats_branch(self, sent: SentRequest, index: int) -> bool:
+    def _has_prefix_of_branch(self, sent: SentRequest, index: int) -> bool:
         """Whether all that precedes a reply is sent as its branch sent it."""
         branch, update = self.match.branch, self.update
         if not branch or not update.keeps_head or not any(each.receipt is sent.receipt for each in update.earlier):
@@ -347,7 +366,7 @@ class _Judge:
         return (branch.digests.tools, branch.digests.system) == (self.digests.tools, self.digests.system)
 
     def _keeps_foreign(self, index: int) -> bool:
-        """Thinking that was made without us is bound to the request as written. So it stays if we change nothing."""
+        """Whether a foreign block in this message stays. It does if all up to it is sent as the caller wrote it."""
         if self.setup.identity == "object" and self.state.branches:
             return False  # it may be ours after all, and no retry stands behind a wrong guess
         given = self.request.messages

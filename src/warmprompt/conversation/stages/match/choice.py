@@ -1,9 +1,14 @@
-"""Which of several branches a history continues. An id is no proof, so each must earn it."""
+"""Which of several branches a history continues.
+
+Two users may share a conversation id by mistake, and a branch holds text that its history does not. So a branch is
+used only if it has the same prompt, and if no other branch that told the model something else fits equally well.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ...content.division import divide
 from ...content.head import is_callers
@@ -14,21 +19,37 @@ from .continuation import is_its_reply
 from .result import Match
 
 
-def best_of(candidates: Sequence[Match], request: ParsedRequest, *, may_lack_rivals: bool) -> Match:
-    """Return the first candidate that has the same prompt, unless another user's request fits the history as well.
+class _Rank(NamedTuple):
+    """The reasons to prefer a match, the strongest first. The larger rank wins."""
 
-    With `may_lack_rivals`, such a request may have been forgotten.
+    has_something_to_reuse: bool  #: A cache on this model, or thinking that is bound to the branch.
+    message_count: int  #: Of the newest request that the history continues or repeats.
+    made_the_reply: bool  #: That request's recorded reply is the one in the history.
+    same_model: bool
+    same_tools: bool
+    shared_tools: int
+    is_whole: bool  #: The history holds the whole branch, and no newer branch supersedes it.
+    shared_messages: int
+
+
+def best_of(candidates: Sequence[Match], request: ParsedRequest, *, may_lack_rivals: bool) -> Match:
+    """Return the first of the ranked candidates that has the same prompt.
+
+    If a rival fits as well, and the caller's system prompt does not tell them apart, it is returned as not continued,
+    so that the head is written anew. `may_lack_rivals` says that branches may have been evicted, a rival among them.
     """
-    usable = (each for each in candidates if _has_same_prompt(each, request) and _shows_its_lead(each, request))
+    usable = (each for each in candidates if _has_same_prompt(each, request) and _is_lead_in_view(each, request))
     best = next(usable, None)
-    if best is None:
+    if best is None:  # no branch is used, but the history's thinking may still answer the requests of one
         return Match(answered=candidates[0].sent, edited=candidates[0].edited) if candidates else Match()
     answered = best.answered or best.sent
     rivals = [each for each in usable if _is_rival(each, best, request)]
     if rivals or (may_lack_rivals and len(best.sent) == 1):
         # Two users may open alike and get the same greeting. Only the caller's own prompt can then tell them apart.
-        same = [each for each in (best, *rivals) if _callers_texts(each) == _current_texts(each, request)]
-        if len(same) == 1 and (rivals or all(map(is_callers, best.visible.values()))):
+        same = [each for each in (best, *rivals) if _texts_in_branch(each) == _texts_in_request(each, request)]
+        # Against a rival that is not at hand, declared sections cannot be compared.
+        can_compare = bool(rivals) or all(map(is_callers, best.visible.values()))
+        if len(same) == 1 and can_compare:
             return replace(same[0], answered=same[0].answered or same[0].sent)
         return replace(best, sent=(), is_continued=False, answered=answered)
     return replace(best, answered=answered)
@@ -42,8 +63,8 @@ def ranked(found: list[Match], request: ParsedRequest) -> list[Match]:
     return [found[index] for index in sorted(range(len(found)), key=ranks.__getitem__, reverse=True)]
 
 
-def _rank(match: Match, newer: Sequence[Match], request: ParsedRequest) -> tuple[int, ...]:
-    """The reasons to prefer a match, the strongest first."""
+def _rank(match: Match, newer: Sequence[Match], request: ParsedRequest) -> _Rank:
+    """Rank a match. `newer` are the matches of the branches that were used after its own."""
     assert match.branch
     tools = request.toolset.texts
     same_tools = sorted(match.branch.tools) == sorted(tools)
@@ -59,20 +80,20 @@ def _rank(match: Match, newer: Sequence[Match], request: ParsedRequest) -> tuple
     is_worth_keeping = same_model or request.parts.repeats or (has_thinking and request.profile.binds_thinking)
     is_whole = match.shared_messages == len(match.branch.keys) and not any(_supersedes(each, match) for each in newer)
     shared_tools = len({*tools} & {*match.branch.tools})
-    return (
-        is_worth_keeping and count > 0,
-        count,
-        made_the_reply,
-        same_model,
-        same_tools,
-        shared_tools,
-        is_whole,
-        match.shared_messages,
+    return _Rank(
+        has_something_to_reuse=bool(is_worth_keeping) and count > 0,
+        message_count=count,
+        made_the_reply=made_the_reply,
+        same_model=same_model,
+        same_tools=same_tools,
+        shared_tools=shared_tools,
+        is_whole=is_whole,
+        shared_messages=match.shared_messages,
     )
 
 
 def _supersedes(newer: Match, older: Match) -> bool:
-    """Whether a branch went on from the reply in question, having sent something else than `older` before it."""
+    """Whether the newer branch holds more of the history, under another head or other notes than the older one."""
     assert newer.branch
     assert older.branch
     sent_otherwise = newer.sent != older.sent or newer.branch.head != older.branch.head
@@ -80,7 +101,7 @@ def _supersedes(newer: Match, older: Match) -> bool:
 
 
 def _is_rival(other: Match, best: Match, request: ParsedRequest) -> bool:
-    """Whether another answered request, with other text in it, fits the history just as well."""
+    """Whether another branch's answered request fits the history just as well, but told the model something else."""
     if not (other.sent and best.sent) or other.sent[-1].receipt is best.sent[-1].receipt:
         return False
     theirs, ours = other.sent[-1], best.sent[-1]
@@ -90,6 +111,7 @@ def _is_rival(other: Match, best: Match, request: ParsedRequest) -> bool:
 
 
 def _has_same_prompt(match: Match, request: ParsedRequest) -> bool:
+    """Whether the caller's system prompt is the branch's, changed or not, rather than another agent's."""
     assert match.branch
     staying = divide(request.system, match.branch.head.moved).staying
     in_head = {passage.name for passage in match.branch.head.passages}
@@ -98,17 +120,22 @@ def _has_same_prompt(match: Match, request: ParsedRequest) -> bool:
     return is_unknown or not is_another_prompt(visible, staying)
 
 
-def _callers_texts(match: Match) -> list[str]:
+def _texts_in_branch(match: Match) -> list[str]:
+    """The pieces of the caller's system prompt, as the branch last told them to the model."""
     return [passage.text for passage in match.visible.values() if is_callers(passage)]
 
 
-def _current_texts(match: Match, request: ParsedRequest) -> list[str]:
+def _texts_in_request(match: Match, request: ParsedRequest) -> list[str]:
+    """The pieces of this request's system prompt, without the lines that the branch's head leaves out."""
     assert match.branch
     return [passage.text for passage in divide(request.system, match.branch.head.moved).staying]
 
 
-def _shows_its_lead(match: Match, request: ParsedRequest) -> bool:
-    """With no request in common, there is none to record that a compaction hides the head's part of the first turn."""
+def _is_lead_in_view(match: Match, request: ParsedRequest) -> bool:
+    """Whether the model would see the head's lead: the untrusted text that opens the first user turn.
+
+    A compaction hides it. That is recorded on a request, so a match with no request in common must be passed over.
+    """
     assert match.branch
     if match.sent or not match.branch.head.lead:
         return True

@@ -43,6 +43,7 @@ def is_its_reply(sent: SentRequest, request: ParsedRequest) -> bool:
 
 
 def _shared_messages(branch: Branch, request: ParsedRequest) -> int:
+    """How many messages at the start the two have in common. A key covers all before it, so bisection finds that."""
     shorter = range(min(len(branch.keys), request.reply_index))
     keys = request.history.keys
     if shorter and branch.keys[shorter[-1]] != keys[shorter[-1]]:
@@ -58,7 +59,10 @@ def _shared_messages(branch: Branch, request: ParsedRequest) -> int:
 
 
 def _continued_part(branch: Branch, request: ParsedRequest, shared: int) -> Match:
-    """A request is continued if the history has its last message, and then its reply as far as that is known."""
+    """Match the branch's requests that the history continues.
+
+    A request is continued if the history has its last message, and then its reply as far as that is known.
+    """
     sent = branch.sent[: bisect_right(branch.sent, shared, key=attrgetter("message_count"))]
     match = Match(branch=branch, shared_messages=shared, sent=sent, is_continued=bool(sent))
     if not sent:
@@ -95,7 +99,10 @@ def _has_reply_after_dropped_end(branch: Branch, request: ParsedRequest, shared:
 
 
 def _looks_compacted(branch: Branch, request: ParsedRequest, shared: int) -> bool:
-    """A shorter history that is no rewind: little of it is kept, and it has replies that we never saw there."""
+    """Whether a shorter history is the application's own summary of the branch, rather than a rewind.
+
+    It is if it keeps no reply, or keeps under half of the branch and then has a reply that was not there.
+    """
     if not shared < request.reply_index < len(branch.keys):
         return False
     keeps_a_reply = any(message.role == "assistant" for message in request.messages[:shared])
@@ -104,7 +111,10 @@ def _looks_compacted(branch: Branch, request: ParsedRequest, shared: int) -> boo
 
 
 def behind_a_summary(request: ParsedRequest, state: State) -> Iterator[Branch]:
-    """The branches that a signed summary at the start of the history came from, as if they had started with it."""
+    """Yield the branches that a provider's signed summary, at the start of the history, was made from.
+
+    Each is renumbered as if it had started with the summary, so that it can be matched like any other.
+    """
     signature = state.summaries and request.messages and request.wire.summary_in(request.messages[0].payload)
     summary = state.summaries.get(short_digest(signature)) if signature else None
     if summary is None:

@@ -26,7 +26,7 @@ def match_history(request: ParsedRequest, setup: Setup, state: State) -> Match:
             )
             related = [each.branch for each in candidates if each.branch]
             is_full = setup.identity == "id" and len(state.branches) >= MOST_BRANCHES
-            best = _noting_newest_reply(best_of(candidates, request, may_lack_rivals=is_full), request)
+            best = _updated_by_newest_reply(best_of(candidates, request, may_lack_rivals=is_full), request)
         case AfterResponse() | InConversation() | InThread():
             best = held_by_server(request.mode, state.branches, needs_record=setup.options.needs_record)
             best = replace(best, sent=_with_latest_staying(best.sent), is_continued=best.branch is not None)
@@ -35,14 +35,18 @@ def match_history(request: ParsedRequest, setup: Setup, state: State) -> Match:
             assert_never(request.mode)
     if best.branch is None:
         return best
+    # Branches under one head keep each other's cache alive.
     ends = [branch.gone_at for branch in related if branch.head is best.branch.head or branch.head == best.branch.head]
     if all(end is not None and request.now >= end for end in ends):
         return replace(best, expired=True)
     return best
 
 
-def _noting_newest_reply(match: Match, request: ParsedRequest) -> Match:
-    """A compaction in it hides every earlier note. Thinking in it is bound to the latest-only text before it."""
+def _updated_by_newest_reply(match: Match, request: ParsedRequest) -> Match:
+    """Update the match's last request by what its reply holds, which only this history shows.
+
+    A compaction hides every earlier note. Thinking is bound to the latest-only text before it, which must then stay.
+    """
     if not match.sent or match.sent[-1].lapsed is not None:
         return match
     last = match.sent[-1]
@@ -60,4 +64,7 @@ def _noting_newest_reply(match: Match, request: ParsedRequest) -> Match:
 
 
 def _with_latest_staying(sent: tuple[SentRequest, ...]) -> tuple[SentRequest, ...]:
-    return (*sent[:-1], replace(sent[-1], stays=True)) if sent and sent[-1].latest and not sent[-1].stays else sent
+    """Have the last request's latest-only text sent from now on, like a note."""
+    if not sent or not sent[-1].latest or sent[-1].stays:
+        return sent
+    return (*sent[:-1], replace(sent[-1], stays=True))

@@ -1,4 +1,4 @@
-"""What the stage finds."""
+"""`Match`: the result of the matching stage."""
 
 from __future__ import annotations
 
@@ -55,5 +55,5 @@ class Match:
 
 
 def unknown(passage: Passage) -> Passage:
-    """Stands for a passage of which the model may have seen any version."""
+    """Return a stand-in for a passage of which the model may have seen any version, so that a note restates it."""
     return passage._replace(text="", labelled=True)

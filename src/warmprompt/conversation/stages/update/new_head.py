@@ -44,8 +44,8 @@ def plan_new_head(
     left_out = {passage.name for passage in passing}
     lasting = [each for each in (*division.staying, *division.moved, *values.passages) if each.name not in left_out]
     visible = {passage.name: passage for passage in head.passages}
-    if not (request.is_inline or match.branch or _may_be_empty(request)) and setup.definition.sections:
-        visible |= _in_doubt(head, values)
+    if not (request.is_inline or match.branch or _may_be_empty_conversation(request)) and setup.definition.sections:
+        visible |= _all_unknown(head, values)
     if isinstance(request.mode, InThread):  # under a head that we do not know, so a note says everything
         visible = {name: passage for name, passage in visible.items() if not passage.text}
         explains = None if setup.definition.sections else head.explains
@@ -67,7 +67,7 @@ def plan_new_head(
         keeps_head=is_same,
         head_is_held=isinstance(request.mode, InThread),
         head_lines=division.lines,
-        head_survival=1.0 if policy.can_note else _survival(observed, arrangement),
+        head_survival=1.0 if policy.can_note else _head_survival(observed, arrangement),
         earlier=match.sent if is_same or not request.is_inline else (),
         note=note,
         latest=as_latest(passing),
@@ -79,9 +79,11 @@ def plan_new_head(
 
 
 class _Written(NamedTuple):
+    """A new head, and how it was arranged."""
+
     head: Head
     arrangement: Arrangement
-    passing: Sequence[Passage]  #: What it leaves out, to be sent as latest-only text.
+    passing: Sequence[Passage]  #: What the head leaves out, to be sent as latest-only text.
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class _HeadWriter:
             return None
         arrangement = earlier.arrangement
         leaves_text_out = bool(arrangement.moved or arrangement.latest)
-        is_allowed = not self._is_fixed and (self.policy.can_be_latest or not leaves_text_out)
+        is_allowed = not self._must_stay_as_written and (self.policy.can_be_latest or not leaves_text_out)
         if not (is_allowed or self.request.parts.repeats):
             return None
         division = divide(self.request.system, arrangement.moved)
@@ -116,7 +118,7 @@ class _HeadWriter:
     def afresh(self) -> _Written:
         """The arrangement that the prompt's habit calls for."""
         system, observed = self.request.system, self.observed
-        moved = () if self._is_fixed else spans_to_move(system, observed.habit, observed.spans, self.policy)
+        moved = () if self._must_stay_as_written else spans_to_move(system, observed.habit, observed.spans, self.policy)
         division = divide(system, moved)
         _, latest = by_delivery(self.values.passages, {}, division, self.policy, observed, self.setup)
         declared = [change.passage for change in latest]
@@ -131,7 +133,7 @@ class _HeadWriter:
         return self._written(arrangement, [*division.moved, *declared])
 
     @property
-    def _is_fixed(self) -> bool:
+    def _must_stay_as_written(self) -> bool:
         """Whether the caller's prompt must stay as it is. With no id, nothing remembers what thinking is bound to."""
         return self.as_written or (self.setup.identity == "none" and self.request.profile.binds_thinking)
 
@@ -146,7 +148,7 @@ class _HeadWriter:
         at = lead_target(request.messages)
         if not request.is_inline or at is None or holds(request.messages[at:], "compaction"):
             declared = [passage for passage in declared if passage.zone != USER_TURN]  # no first turn shows them
-        if _may_be_empty(request):
+        if _may_be_empty_conversation(request):
             turn_sections = {section.name for section in definition.sections if section.effective_scope == "turn"}
             declared = [passage for passage in declared if passage.section not in turn_sections]
         head = write_head(request.system, declared, arrangement, definition, request.profile.wording)
@@ -164,6 +166,7 @@ class _HeadWriter:
         return False
 
     def _needs_preamble(self, *, leaves_text_out: bool) -> bool:
+        """Whether the head must explain our tags: because one is sent now, or because a note is to be expected."""
         request, definition = self.request, self.setup.definition
         if self.as_written:
             return False
@@ -178,9 +181,16 @@ class _HeadWriter:
         return expects_notes and any(each.rate.chance() > _HAS_CHANGED for each in changing)
 
     def _belongs_among_messages(self) -> bool:
-        """The caller's own `instructions` become a message only if others share them, and no server would keep that."""
+        """Whether the head goes in a message, where it can take a marker, rather than in `instructions`.
+
+        The caller's own `instructions` are moved only if others share them, and no server would keep the message.
+        """
         request = self.request
-        if self._is_fixed or not request.is_inline or not request.wire.head_belongs_among_messages(request.profile):
+        if (
+            self._must_stay_as_written
+            or not request.is_inline
+            or not request.wire.head_belongs_among_messages(request.profile)
+        ):
             return False
         if self.setup.definition.sections:
             return True
@@ -190,28 +200,29 @@ class _HeadWriter:
     def _can_divide(self, among_messages: bool) -> bool:
         """Whether a marker can follow a part of the caller's prompt. OpenAI's `instructions` takes none."""
         request = self.request
-        if self._is_fixed or not (request.profile.markers and request.is_inline):
+        if self._must_stay_as_written or not (request.profile.markers and request.is_inline):
             return False
         takes_no_marker = request.wire.head_belongs_among_messages(request.profile) and self._is_in_a_field()
         return among_messages or not takes_no_marker
 
     def _is_in_a_field(self) -> bool:
+        """Whether any of the caller's system prompt is outside the messages, as `instructions` is."""
         return not all(self.request.wire.is_among_messages(each.payload) for each in self.request.system.messages)
 
 
-def _may_be_empty(request: ParsedRequest) -> bool:
-    """A conversation on a server may be empty, or hold notes of which we know nothing. Only a note serves both."""
+def _may_be_empty_conversation(request: ParsedRequest) -> bool:
+    """Whether a server's conversation may be empty, or else hold notes unknown to us. Only a note serves both."""
     return isinstance(request.mode, InConversation) and lead_target(request.messages) is not None
 
 
-def _in_doubt(head: Head, values: SectionValues) -> dict[str, Passage]:
-    """The server may hold notes of which we know nothing, and they would override the head."""
+def _all_unknown(head: Head, values: SectionValues) -> dict[str, Passage]:
+    """Mark every section as unknown, so that a note restates it: a server may hold notes that override the head."""
     doubted = {passage.name: passage._replace(text="") for passage in head.passages if passage.labelled}
     absent = (name for name, value in values.by_section.items() if value.content is None)
     return doubted | {name: Passage(name, "", zone=3, labelled=True) for name in absent}
 
 
-def _survival(observed: Observation, arrangement: Arrangement) -> float:
+def _head_survival(observed: Observation, arrangement: Arrangement) -> float:
     """The chance that nothing changes of what the head still holds."""
     chance = 1.0
     for key, volatility in observed.habit.changing.items():

@@ -26,7 +26,9 @@ def policy_for(request: ParsedRequest, match: Match, observed: Observation, setu
     # A server that is given a first request to keep may well be asked to continue it.
     will_be_held = not request.is_inline or (request.mode.stored and not request.turn_start)
     matches_whole_requests = profile.cache == "units" or (profile.cache == "exact" and not profile.markers)
+    # As with a sliding window: a note would be lost with the next request.
     is_never_continued = observed.is_follow_up and not match.is_continued and not match.has_other_reply
+    # With no id, nothing would remember the latest-only text that a reply's thinking is bound to.
     is_fixed = setup.identity == "none" and profile.binds_thinking
     return DeliveryPolicy(
         profile=profile,
@@ -83,7 +85,7 @@ def as_latest(passages: Iterable[Passage]) -> tuple[Change, ...]:
 
 
 def volatility_of(lines: range, observed: Observation) -> Volatility | None:
-    """Return that of the most changeable span among these lines of the caller's prompt."""
+    """Return the volatility of the most changeable span among these lines of the caller's prompt."""
     changing = observed.habit.changing
     touching = (key for key, span in observed.spans.items() if span.start < lines.stop and lines.start < span.stop)
     known = [changing[key] for key in touching if key in changing]

@@ -25,7 +25,7 @@ from ..parse import ParsedRequest
 from .policy import has_bound_thinking
 from .result import Rebuild
 
-_MUCH_SHORTER = 800  # characters
+_MUCH_SHORTER = 800  # characters by which a prompt shrinks, for that to look like the answer to a refusal
 _APPENDED_SHARE = 0.1  # of the window, for notes of sections that ask for `append`
 #: Other notes may make a request longer by a tenth and 400 tokens. This leaves room for a wrong estimate.
 _EXCESS_SHARE, _EXCESS_TOKENS = 0.09, 330
@@ -35,7 +35,7 @@ def reason_to_start_anew(request: ParsedRequest, match: Match, setup: Setup, sta
     """Say whether the head is written anew, whatever the sections' values are."""
     if match.branch and (request.parts.repeats or not request.is_inline):
         return None
-    if not setup.definition.sections and _is_laid_out(request):
+    if not setup.definition.sections and _is_laid_out_already(request):
         return Rebuild(None, as_written=True)
     if not setup.definition.sections and _has_foreign_thinking(request, match, setup, state):
         return Rebuild(
@@ -113,7 +113,7 @@ def excess_of_notes(
     return "superseded text had grown to a tenth of the request" if needed > 0 else None
 
 
-def _is_laid_out(request: ParsedRequest) -> bool:
+def _is_laid_out_already(request: ParsedRequest) -> bool:
     """Whether it explains our tags already, as when a wrapped client calls the proxy. Its notes must survive."""
     tagged = (request.messages[index] for index in indexes_with(request.messages, "has_tag"))
     system_texts = (block.text for message in tagged if message.role == "system" for block in message.blocks)
@@ -167,6 +167,7 @@ def _reason_of_section(
     policy: DeliveryPolicy,
     observed: Observation,
 ) -> str | None:
+    """Say why one section's changes, `own`, must not be a note. The sentence lacks its subject."""
     assert match.branch
     section = own[0].passage.section
     old = {name: passage for name, passage in match.visible.items() if passage.section == section}

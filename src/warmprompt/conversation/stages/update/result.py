@@ -1,4 +1,4 @@
-"""What the stage decides."""
+"""The results of the update stage: an `Update`, or on the way to one a `Rebuild`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Update:
     arrangement: Arrangement
     keeps_head: bool
     head_is_held: bool = False  #: The server has the head, so the request goes without.
-    sends_instructions: bool = False  #: But it has the caller's own, as they are.
+    sends_instructions: bool = False  #: Though the head is held, the caller's `instructions` are sent as they are.
     head_lines: Lines | None = None  #: Of the caller's part of a new head, for the habit to find shared text in.
     head_survival: float = 1.0  #: The chance that the next request has the same head.
     earlier: tuple[SentRequest, ...] = ()  #: The requests whose notes stay.
@@ -40,6 +40,6 @@ class Update:
 class Rebuild:
     """The old head cannot stay, or there is none."""
 
-    reason: str | None
+    reason: str | None  #: For the event. None if there is nothing to report, as on a first call.
     refreshes: bool = True  #: Snapshots are computed again.
     as_written: bool = False  #: Thinking that was made without us is bound to the caller's own prompt.
