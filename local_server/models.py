@@ -17,6 +17,7 @@ REPOSITORIES = {
     "tiny": "HuggingFaceTB/SmolLM2-135M-Instruct",  # only its tokenizer
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
 # One layer of made-up weights counts tokens as a real model does, in a fraction of the time.
 TINY = {
