@@ -14,6 +14,7 @@ from ...wire.endpoints import Endpoint
 from ..call import Call, begin
 from ..sessions import Sessions
 from .encoding import Encoder
+from .withholding import Withheld
 
 T = TypeVar("T")
 #: In a request for the core these are an SDK's arguments. Here they are fields of the body, which some gateways take.
@@ -39,6 +40,7 @@ class Exchange:
     name: str | None
     #: Fields that the core needs in the body, though the request has them elsewhere, as Gemini has its model.
     implied: Json
+    withheld: Withheld
     is_second: bool = False  #: It replaces a call that was refused.
 
     @classmethod
@@ -53,9 +55,9 @@ class Exchange:
         implied: Json | None = None,
     ) -> Exchange:
         """Lay a request out."""
-        implied = without(implied or {}, *written)
-        call = await begin(sessions, name, endpoint, without(written, *_SDK_ARGUMENTS) | implied, host=host)
-        return cls(call=call, written=written, sessions=sessions, name=name, implied=implied)
+        implied, withheld = without(implied or {}, *written), Withheld.of(written)
+        call = await begin(sessions, name, endpoint, without(withheld.body, *_SDK_ARGUMENTS) | implied, host=host)
+        return cls(call=call, written=written, sessions=sessions, name=name, implied=implied, withheld=withheld)
 
     @property
     def body(self) -> Json:
@@ -65,7 +67,7 @@ class Exchange:
     def as_body(self, prepared: Json) -> Json:
         """Return the JSON to send for a body that the core made, such as a keep-alive's."""
         kept = {key: self.written[key] for key in _SDK_ARGUMENTS if key in self.written}
-        return without(prepared, *self.implied) | kept
+        return self.withheld.restored(without(prepared, *self.implied)) | kept
 
     def encoded(self) -> bytes | None:
         """Return the body as bytes, or None if it holds something that is not plain JSON."""
