@@ -9,6 +9,7 @@ from contextvars import copy_context
 import anthropic
 import openai
 import pytest
+from clients.clouds import GEMINI, Gemini
 from clients.provider import Provider
 from support import GPT, OPUS, user
 
@@ -154,3 +155,31 @@ def test_generators_leave_no_id_behind_wherever_and_whenever_they_end():
         copy_context().run(next, elsewhere, None)
     client.messages.create(**REQUEST)
     assert calls_in(client, "first", "second", "elsewhere") == [0, 0, 0]
+
+
+@pytest.mark.parametrize("way", STREAMS)
+def test_a_stream_without_an_id_joins_no_conversation_later(way):
+    (kind, open_stream), reports = STREAMS[way], []
+    provider, client = wrapped(kind, on_call=reports.append)
+    stream = open_stream(client)
+    with in_conversation("other"), stream as events:
+        list(events)
+    assert [report.conversation for report in reports] == [None]
+    assert "warmprompt" not in str(provider.requests[0].headers)
+
+
+def test_nor_does_one_of_gemini():
+    reports = []
+    client = wrap(Gemini().client(), on_call=reports.append)
+    stream = client.models.generate_content_stream(model=GEMINI, contents="Hello.")
+    with in_conversation("other"):
+        list(stream)
+    assert [report.conversation for report in reports] == [None]
+
+
+def test_the_id_is_not_sent_when_a_stream_resumes_a_response():
+    provider, client = wrapped(openai.OpenAI)
+    provider.failures = [404]
+    with in_conversation("会话"), pytest.raises(openai.NotFoundError), client.responses.stream(response_id="resp_1"):
+        pass
+    assert "warmprompt" not in str(provider.requests[0].headers)

@@ -58,9 +58,9 @@ class Binding:
             keeps_apart=options.get("store") is None,
         )
 
-    def named(self, name: str) -> Binding:
-        """Return the same settings for one conversation."""
-        return replace(self, conversation=name)
+    def named(self, name: str | None) -> Binding:
+        """Return the same settings for one conversation, or for calls without an id."""
+        return replace(self, conversation=name or (lambda: None))
 
     def name(self) -> str | None:
         """Return the id of a call that is made now, if it has one."""

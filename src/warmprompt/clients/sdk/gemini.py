@@ -66,9 +66,7 @@ class GeminiHook(Hook):
 
     def _generate_content_stream(self, **arguments: Any) -> Any:
         """The SDK sends the request only when the stream is first read, so the id is taken here."""
-        binding = self.binding
-        if binding and (name := binding.name()) is not None:
-            binding = binding.named(name)
+        binding = self.binding and self.binding.named(self.binding.name())
         return self._models(binding).generate_content_stream(**arguments)
 
 

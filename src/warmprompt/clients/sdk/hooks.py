@@ -115,7 +115,7 @@ class _Middleware(_SdkHook):
         earlier = _UNANSWERED.get() if request.retries_taken else None
         exchange = earlier[2] if earlier and earlier[:2] == (self, request.json) else await self._begin(sdk_call)
         if exchange is None:
-            return await send(request.options)
+            return await send(sdk_call.as_written())
         while exchange:
             _UNANSWERED.set((self, request.json, exchange))
             result = await send(sdk_call.outgoing(exchange))
@@ -167,7 +167,7 @@ class _RequestHook(_SdkHook):
 
         sdk_call = self._sdk_call(options)
         if (exchange := await self._begin(sdk_call)) is None:
-            return await send(cast_to, options, **streaming)
+            return await send(cast_to, sdk_call.as_written(), **streaming)
         exchange, result = await exchange.sent_by(
             lambda attempt: send(cast_to, sdk_call.outgoing(attempt), **streaming), _refusal_in
         )
@@ -189,8 +189,7 @@ def _named_at_once(stream: Callable[..., Any], binding: Binding) -> Callable[...
 
     @wraps(stream)
     def named(*arguments: Any, **options: Any) -> Any:
-        if (name := binding.name()) is not None:
-            options["extra_headers"] = {**(options.get("extra_headers") or {}), NAME_HEADER: name}
+        options["extra_headers"] = {**(options.get("extra_headers") or {}), NAME_HEADER: binding.name() or ""}
         return stream(*arguments, **options)
 
     return named

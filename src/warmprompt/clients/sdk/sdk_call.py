@@ -15,7 +15,7 @@ from ..adapters.binding import Binding, Caller
 from ..adapters.exchange import Exchange
 from ..adapters.tap import tap
 
-#: Carries a conversation's id from `stream()` to the hook, and is never sent.
+#: Carries a conversation's id from `stream()` to the hook, or "" for no id. It is never sent.
 NAME_HEADER = "x-warmprompt-stream-of"
 _NOT_FOR_PINGS = ("x-stainless-raw-response", "idempotency-key")
 _SDK_APIS = ("anthropic", "openai-chat", "openai-responses")
@@ -38,8 +38,14 @@ class SdkCall:
             return None
         merged = {**options.json_data, **(options.extra_json or {})}
         body = {key: value for key, value in merged.items() if value is None or given(value)}
-        name = headers_of(options).get(NAME_HEADER) or binding.name()
+        headers = headers_of(options)
+        name = (headers[NAME_HEADER] or None) if NAME_HEADER in headers else binding.name()
         return await Exchange.begin(binding.sessions(caller), name, endpoint, body, host=caller.host)
+
+    def as_written(self) -> Any:
+        """Return the options to send for what is no call to a model, such as a stream that resumes a response."""
+        headers = headers_of(self.options)
+        return self._with(headers=without(headers, NAME_HEADER)) if NAME_HEADER in headers else self.options
 
     def outgoing(self, exchange: Exchange) -> Any:
         """Return the options to send."""
