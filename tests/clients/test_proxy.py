@@ -283,3 +283,22 @@ def test_a_client_that_hangs_up_ends_the_upstream_call(path, has_begun, caplog):
             assert not ended.is_set()
         assert ended.wait(PATIENCE)
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    "seal", [{"content-digest": "sha-256=:abc=:"}, {"authorization": "AWS4-HMAC-SHA256 Credential=a, Signature=b"}]
+)
+def test_a_signed_body_keeps_its_bytes(rig, seal):
+    seen, content = rig.echo(), json.dumps(REQUEST).encode()
+    for headers in (seal, {}):
+        rig.http.post("/v1/messages", content=content, headers=headers)
+    assert [body == content for _, body in seen] == [True, False]
+
+
+def test_a_length_beside_chunks_is_not_passed_on(rig):
+    seen, url = rig.echo(), httpx2.URL(rig.url)
+    head = b"POST /v1/messages HTTP/1.1\r\nhost: a\r\ncontent-length: 3\r\ntransfer-encoding: chunked\r\n\r\n"
+    with socket.create_connection((url.host, url.port), PATIENCE) as connection:
+        connection.sendall(head + b"5\r\nhello\r\n0\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 200"
+    assert seen[0][1] == b"hello"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, NoReturn
 
 import msgspec
@@ -19,6 +21,9 @@ _PROMPT_FIELDS: dict[Api, tuple[str, ...]] = {
     "openai-responses": ("input", "previous_response_id", "conversation"),
     "gemini": ("contents",),
 }
+#: Headers and query parameters that vouch for the body's bytes.
+_DIGESTS = ("content-digest", "content-md5", "digest", "repr-digest", "x-amz-content-sha256")
+_SIGNED = re.compile(r"^\w*(AWS4|Signature|HMAC)|Signature=", re.IGNORECASE)
 
 
 class ModelCall(NamedTuple):
@@ -60,6 +65,13 @@ def readable_endpoint(path: str) -> Endpoint | None:
     if endpoint is None or endpoint.api == "bedrock" or (endpoint.serves_any_vendor and "/invoke" in path):
         return None
     return endpoint
+
+
+def is_signed(headers: Mapping[str, str], parameters: Iterable[str]) -> bool:
+    """Say whether a request would be refused if its body changed."""
+    names = [name.lower() for name in (*headers, *parameters)]
+    has_seal = any(name in _DIGESTS or "signature" in name for name in names)
+    return has_seal or bool(_SIGNED.search(headers.get("authorization", "")))
 
 
 def content_of(exchange: Exchange) -> bytes:

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from ...events import logger
 from ..adapters.binding import Binding, Caller
 from ..adapters.exchange import Exchange, is_refusal
-from ..adapters.http_calls import content_of, is_event_stream, model_call_in, readable_endpoint
+from ..adapters.http_calls import content_of, is_event_stream, is_signed, model_call_in, readable_endpoint
 from ..adapters.identity import credentials_in
 from .errors import error_response
 from .incoming import MAX_BODY, NAME_HEADER, Target, TooLargeError, body_of, decompressed, target_of
@@ -125,14 +125,17 @@ class _Relay:
             exchange = second
 
     async def _begin(self, content: bytes) -> Exchange | None:
-        """Lay the request out. None if it cannot be read."""
+        """Lay the request out. None if it is signed, or cannot be read."""
+        parameters = parse_qsl(self.target.query)
+        if is_signed(self.request.headers, dict(parameters)):
+            return None
         plain: bytes | None = content
         if encoding := self.request.headers.get("content-encoding"):
             plain = await asyncio.to_thread(decompressed, content, encoding)
         if plain is None or (found := model_call_in(self.target.path, plain)) is None:
             return None
         url = self.proxy.upstream.url
-        credentials = credentials_in([*self.request.headers.items(), *parse_qsl(self.target.query)])
+        credentials = credentials_in([*self.request.headers.items(), *parameters])
         identity = str(url), None if self.proxy.one_user else credentials
         caller = Caller(found.endpoint.api, url.host, is_async=True, identity=identity)
         try:

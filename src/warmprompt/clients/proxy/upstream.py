@@ -54,6 +54,8 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> RawHeaders:
     """Return the headers that are meant for the other end."""
     lowered = [(name.lower(), value) for name, value in headers]
     named = {each.strip() for name, value in lowered if name == b"connection" for each in value.lower().split(b",")}
+    if any(name == b"transfer-encoding" for name, _ in lowered):  # it outranks a length, which may then be wrong
+        named.add(b"content-length")
     return [(name, value) for name, value in lowered if name not in _HOP_BY_HOP and name not in named]
 
 

@@ -11,39 +11,25 @@ from ...plain import Json
 from ...wire.bodies import body_of
 from ..adapters.binding import Binding, Caller
 from ..adapters.exchange import Exchange, handled, is_refusal, result_of
-from ..adapters.http_calls import ModelCall, content_of, is_event_stream, model_call_in, readable_endpoint
+from ..adapters.http_calls import ModelCall, content_of, is_event_stream, is_signed, model_call_in, readable_endpoint
 from ..adapters.identity import credentials_in, source_of
 from ..adapters.tap import tap
 
-#: Headers and query parameters that vouch for the body's bytes, or say that they are not plain JSON.
-_SEALS = (
-    "content-digest",
-    "content-encoding",
-    "content-md5",
-    "digest",
-    "repr-digest",
-    "x-amz-content-sha256",
-)
-_SIGNED = re.compile(r"^\w*(AWS4|Signature|HMAC)|Signature=", re.IGNORECASE)
 _VERTEX_PROJECT = re.compile(r"/projects/[^/]+/")
 _GOOGLE_TOKEN = "Bearer ya29."
 
 
 def model_call_for(request: Any) -> ModelCall | None:
     """Read a request, if it is a call to a model whose body may still be changed."""
-    if request.method != "POST" or readable_endpoint(request.url.path) is None or _is_sealed(request):
+    if request.method != "POST" or readable_endpoint(request.url.path) is None:
+        return None
+    if "content-encoding" in request.headers or is_signed(request.headers, request.url.params):
         return None
     try:
         content = request.content
     except RuntimeError:  # the body is a stream, which can be read only once
         return None
     return model_call_in(request.url.path, content)
-
-
-def _is_sealed(request: Any) -> bool:
-    names = [name.lower() for name in (*request.headers, *request.url.params)]
-    has_seal = any(name in _SEALS or "signature" in name for name in names)
-    return has_seal or bool(_SIGNED.search(request.headers.get("authorization", "")))
 
 
 @dataclass(frozen=True, kw_only=True)
