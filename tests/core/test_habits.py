@@ -71,7 +71,7 @@ def marks_tail(request):
 @pytest.mark.parametrize("model", [SONNET, GPT])
 def test_a_prompt_that_never_gets_a_second_call_has_only_its_head_marked(model):
     traffic = Traffic(model)
-    requests = [traffic.ask_once(f"Sort letter {number}.") for number in range(8)]
+    requests = [traffic.ask_once(f"Sort letter {number}.") for number in range(12)]
     assert marks_tail(requests[0])
     assert marked(requests[-1]) == [text(RULES)]
 
@@ -172,7 +172,7 @@ def test_a_clock_in_the_middle_of_a_plain_prompt_is_moved_out_for_later_conversa
 
 def test_a_callers_marker_on_text_that_is_never_repeated_is_dropped():
     traffic = Traffic()
-    requests = [traffic.ask_once([text(f"Sort letter {number}.", **marker())]) for number in range(8)]
+    requests = [traffic.ask_once([text(f"Sort letter {number}.", **marker())]) for number in range(12)]
     assert marks_tail(requests[0])
     assert not marks_tail(requests[-1])
 
@@ -208,8 +208,9 @@ def test_a_request_that_opens_with_additional_tools_has_a_head():
 
 def test_markers_that_are_billed_and_never_read_stop_and_the_layout_says_why():
     traffic = Traffic()
-    requests = [traffic.send(history(turns), usage=billed(written=1600)) for turns in range(8)]
+    requests = [traffic.send(history(turns), usage=billed(written=1600)) for turns in range(30)]
     assert marked(requests[1])
+    assert sum(bool(marked(request)) for request in requests[5:]) <= 6
     assert not marked(requests[-1])
     assert any("billed for cache writes" in event.message for event in traffic.chat.layout().events)
 
@@ -218,9 +219,74 @@ def test_markers_that_were_stopped_return_once_they_are_read():
     traffic = Traffic()
     for turns in range(6):
         stopped = traffic.send(history(turns), usage=billed(written=1600))
-    later = [traffic.send(history(turns)) for turns in range(6, 40)]
+    later = [traffic.send(history(turns)) for turns in range(6, 12)]
     assert not marked(stopped)
     assert all(map(marks_tail, later[-4:]))
+
+
+@pytest.mark.parametrize("model", [SONNET, GPT])
+def test_a_new_document_is_stored_at_once_where_documents_get_several_questions(model):
+    traffic = Traffic(model)
+    for number in range(4):
+        document = text(prose(2000, 50 + number))
+        traffic.ask_once([document, text("Who wrote it?")], system="Answer from the document.")
+        traffic.ask_once([document, text("When?")], system="Answer from the document.")
+    assert traffic.chat.forecast().read > 1200
+
+
+def test_a_request_that_is_sampled_several_times_is_stored_on_the_first():
+    traffic = Traffic()
+    for number in range(12):
+        for _ in range(2):
+            traffic.ask_once(prose(2000, 50 + number), system="Write a title.")
+    assert traffic.chat.forecast().read > 1200
+
+
+def test_one_message_that_grows_by_blocks_is_read_up_to_its_newest():
+    traffic = Traffic()
+    for count in range(1, 15):
+        traffic.send([user([text(prose(400, 50 + number)) for number in range(count)])])
+    forecast = traffic.chat.forecast()
+    assert forecast.read > 12 * (forecast.written + forecast.uncached)
+
+
+def test_a_paused_turn_is_stored_up_to_its_last_result():
+    search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {"query": "trains"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "s1", "content": []}
+    assert marks_tail(Traffic().send([user("Look it up."), assistant([text(prose(900, 3)), search, found])]))
+
+
+@pytest.mark.parametrize("model", [SONNET, GPT])
+def test_large_variants_that_take_turns_stay_in_the_head(model):
+    traffic = Traffic(model)
+    variants = [f"{RULES}\n\n# Role\n{prose(2000, number)}" for number in (7, 8)]
+    for turns in range(10):
+        request = traffic.send(history(turns), system=variants[turns % 2])
+    assert prose(2000, 8) in said(request, "system")
+    forecast = traffic.chat.forecast()
+    assert forecast.written + forecast.uncached < 200
+
+
+def test_a_turn_that_another_process_sent_is_read_where_a_marker_looks_no_further_back():
+    traffic = Traffic(GPT)
+    traffic.send(history(0))
+    request = traffic.send(history(3))
+    assert "Question 2 on trains." in [part["text"] for part in marked(request)]
+
+
+def test_the_callers_marker_stands_while_the_first_users_are_still_typing():
+    traffic = Traffic()
+    requests = [traffic.ask_once([text(f"Hello, I am user {number}.", **marker())]) for number in range(20)]
+    assert all(map(marks_tail, requests[:8]))
+    assert not marks_tail(requests[-1])
+
+
+def test_tools_that_cannot_be_added_in_place_end_the_writes():
+    traffic = Traffic(GPT)
+    for turns in range(8):
+        tools = [{"type": "function", "function": {"name": f"step{turns}", "parameters": {"type": "object"}}}]
+        request = traffic.send(history(turns), tools=tools)
+    assert not marked(request)
 
 
 def test_the_layout_says_why_each_marker_is_there():

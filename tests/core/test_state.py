@@ -44,11 +44,13 @@ def test_the_bytes_do_not_depend_on_the_hash_seed():
     assert len(outputs) == 1
 
 
-def test_a_dump_of_format_1_still_gives_the_request_that_it_gave():
+def test_a_dump_of_format_1_still_gives_the_request_that_it_gave_but_for_markers():
     stored = json.loads((FORMATS / "state-1.json").read_text())
     agent, _ = story()
     agent.chat = agent.prompt.resume(stored["state"], context=agent)
-    assert json.dumps(agent.send(tools=[tool("read")])) == json.dumps(stored["request"])
+    sent = agent.send(tools=[tool("read")])
+    assert list(sent) == list(stored["request"])
+    assert json.dumps([row[:2] for row in flat(sent)]) == json.dumps([row[:2] for row in flat(stored["request"])])
 
 
 def test_resuming_under_changed_code_keeps_the_head_and_appends_the_differences():

@@ -1,6 +1,7 @@
 """Conversations that use the public API alone, so that any release can play them.
 
 `formats/` holds what the first release wrote for each: its requests, and its dump before the last of them.
+`dumps-2.json` and `habits-1.json` hold the formats that have come since.
 """
 
 import json

@@ -5,13 +5,15 @@ import json
 import pytest
 from clients.provider import thoughts
 from properties.targets import DIALECTS
-from released.stories import CHANGES, FORMATS, STORIES, Application, stored
+from released.stories import CHANGES, FORMATS, STORIES, Application, play, stored
 from released.wrapped_story import KEY, WrappedApplication, play_wrapped
 from support import flat
 from typer.testing import CliRunner
 
 from warmprompt import conversation_of
 from warmprompt.cli import app
+from warmprompt.habits.sharing import adopt, export
+from warmprompt.habits.table import Habits
 
 ON_CLAUDE_OR_GPT = [name for name, story in STORIES.items() if "claude" in story.model or "gpt" in story.model]
 
@@ -53,6 +55,28 @@ def test_a_dump_of_format_1_goes_on_with_a_change(name):
     sent = json.dumps(chat.prepare(application.request(), now=40))
     assert ("[ ] ship" in sent) == STORIES[name].has_sections
     assert ("Up to $90." in sent) == bool(STORIES[name].system)
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_a_dump_of_format_2_goes_on_with_the_same_request(name):
+    application, pinned = before_last_call(name), stored("dumps-2")[name]
+    chat = application.prompt.resume(pinned["dump"])
+    assert chat.dump() == pinned["dump"]
+    assert chat.prepare(application.request(), now=40) == pinned["next_request"]
+
+
+@pytest.mark.parametrize("name", STORIES)
+def test_a_conversation_that_was_never_stored_sends_the_same_request(name):
+    requests, _, _ = play(STORIES[name])
+    assert requests[-1] == stored("dumps-2")[name]["next_request"]
+
+
+def test_habits_of_format_1_open_whole():
+    pinned, habits = stored("habits-1"), Habits()
+    adopt(habits, json.dumps(pinned).encode())
+    assert pinned["habits"]
+    assert pinned["traces"]
+    assert json.loads(export(habits)) == pinned
 
 
 def test_a_redis_entry_of_format_1_goes_on_with_the_same_prefix_and_thinking(caplog):

@@ -9,7 +9,7 @@ from ..profiles import Lifetime, Profile
 from .blocks import Chain
 
 #: Counts are estimates, and a marker under the minimum is only ignored, so near misses are marked too.
-_ESTIMATE_MARGIN = 0.8
+_ESTIMATE_MARGIN = 0.6
 
 
 class Candidate(NamedTuple):

@@ -9,7 +9,6 @@ from typing import TypeVar
 from ..cache.causes import SHORTFALL
 from ..habits.habit import APPENDED, FRONT, Habit, Trace
 from ..habits.pauses import discounted
-from ..habits.rate import QUICK
 from ..plain import fold, short_digest
 from ..usage import Usage
 from ..wire.base import Reply
@@ -69,11 +68,8 @@ def add_to_habits(prepared: Prepared, setup: Setup) -> None:
         return
     if prepared.update.head_lines is not None and prepared.request.profile.markers:
         learn_head(habit, prepared.update.head_lines)
-    if head := markers.sightings.get(markers.head_end or 0):
-        if (times := round(head.repeats)) == 0:
-            habit.new_heads = habit.new_heads.tried(QUICK)
-        elif times == 1:
-            habit.new_heads = habit.new_heads.hit()
+    for sighting in markers.sightings.values():
+        habit.count_sighting(sighting)
     with habits.lock:
         habits.learn(habit)
         habits.sightings.put_all(markers.sightings)
@@ -114,13 +110,10 @@ def correct_habit(prepared: Prepared, usage: Usage, setup: Setup) -> None:
     if not profile.markers or usage.read is None:
         return
     expected = prepared.prediction.usage
-    is_unread = bool(expected.read and usage.written and not usage.read)
-    if is_unread or (usage.read and observed.habit.unread):
-
-        def count(habit: Habit) -> None:
-            habit.unread = habit.unread + 1 if is_unread else 0
-
-        setup.habits.amend(observed.habit.id, count)
+    if expected.read and usage.written and not usage.read:
+        setup.habits.amend(observed.habit.id, Habit.count_unread)
+    elif usage.read and observed.habit.unread:
+        setup.habits.amend(observed.habit.id, Habit.count_read)
     was_mostly_read = usage.read > usage.total * SHORTFALL > (expected.read or 0)
     has_outlasted = prepared.prediction.cause == "expired" and was_mostly_read
     if has_outlasted and observed.earlier and profile.lifetimes[0].gone_after is None:

@@ -15,8 +15,8 @@ from .lines import Cut, Lines
 from .rate import Rate
 
 _SPAN = ("piece", "before", "before_rank", "after", "after_rank", "lines", "opening")
-_HABIT_AS_IS = ("id", "link_key", "calls", "follow_ups", "sorts_tools", "sorts_arguments", "unread")
-_HABIT_RATES = ("first_calls", "later_calls", "new_heads")
+_HABIT_AS_IS = ("id", "link_key", "calls", "follow_ups", "sorts_tools", "sorts_arguments", "unread", "unmarked_until")
+_HABIT_RATES = ("first_calls", "later_calls", "known_prompts", "own_prompts")
 _TRACE_AS_IS = (
     *("habit", "message_count", "turn_start", "link", "reply_link", "setting", "shared", "is_ambiguous"),
     *("head_digest", "chain_key", "cleared", "clearing_debt", "answered"),
@@ -68,16 +68,17 @@ def read_entries(rows: Iterable[Sequence[Any]]) -> dict[int, Entry]:
     }
 
 
-def write_sightings(sightings: Mapping[int, Sighting]) -> list[list[int]]:
+def write_sightings(sightings: Mapping[int, Sighting]) -> list[list[Any]]:
     return [
-        [key, *map(thousandths, (each.time, each.short, each.medium, each.long))] for key, each in sightings.items()
+        [key, *map(thousandths, (each.time, each.short, each.medium, each.long)), each.place]
+        for key, each in sightings.items()
     ]
 
 
-def read_sightings(rows: Iterable[Sequence[int]]) -> dict[int, Sighting]:
+def read_sightings(rows: Iterable[Sequence[Any]]) -> dict[int, Sighting]:
     return {
-        key: Sighting(time=time / 1000, short=short / 1000, medium=medium / 1000, long=long / 1000)
-        for key, time, short, medium, long in rows
+        key: Sighting(time=time / 1000, short=short / 1000, medium=medium / 1000, long=long / 1000, place=place)
+        for key, time, short, medium, long, place in rows
     }
 
 
@@ -95,6 +96,9 @@ class HabitWriter:
             **{name: write_rate(getattr(habit, name)) for name in _HABIT_RATES},
             "keys": list(habit.keys),
             "prior": thousandths(habit.prior),
+            "began": thousandths(habit.began),
+            "new_prefixes": {place: write_rate(rate) for place, rate in habit.new_prefixes.items()},
+            "prompts": packed(habit.prompts),
             "pauses": [*map(thousandths, habit.pauses)],
             "edits": [[precedent, edit.kind, edit.size] for precedent, edit in habit.edits],
             "changing": [
@@ -119,6 +123,7 @@ class HabitWriter:
             "lines": self._lines(trace.lines),
             "spans": [[key, span.start, span.stop] for key, span in trace.spans.items()],
             "sections": [list(pair) for pair in trace.sections.items()],
+            "prompts": packed(trace.prompts),
             "edit": trace.edit and [trace.edit.kind, trace.edit.size],
             "moved": [*map(write_span, arrangement.moved)],
             "latest": sorted(arrangement.latest),
@@ -155,7 +160,11 @@ class HabitReader:
             **{name: row[name] for name in _HABIT_AS_IS},
             first_calls=read_rate(row["first_calls"]),
             later_calls=read_rate(row["later_calls"]),
-            new_heads=read_rate(row["new_heads"]),
+            known_prompts=read_rate(row["known_prompts"]),
+            own_prompts=read_rate(row["own_prompts"]),
+            began=row["began"] / 1000,
+            new_prefixes={place: read_rate(rate) for place, rate in row["new_prefixes"].items()},
+            prompts=tuple(unpacked(row["prompts"])),
             keys=tuple(row["keys"]),
             prior=row["prior"] / 1000,
             pauses=tuple(count / 1000 for count in row["pauses"]),
@@ -181,6 +190,7 @@ class HabitReader:
             lines=self._lines[row["lines"]],
             spans={key: range(start, stop) for key, start, stop in row["spans"]},
             sections=dict(row["sections"]),
+            prompts=tuple(unpacked(row["prompts"])),
             edit=row["edit"] and Edit(*row["edit"]),
             arrangement=Arrangement(
                 moved=tuple(map(read_span, row["moved"])),

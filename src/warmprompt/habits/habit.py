@@ -12,10 +12,11 @@ from ..cache.lifetimes import Outlook
 from ..wording import NoteRole
 from .lines import Cut, Lines
 from .pauses import LONG_PAUSES, NO_PAUSES, USUAL_PAUSES, Pauses, discounted, pause_shares, with_pause
-from .rate import Rate
+from .rate import QUICK, Rate
 
 _EDIT_MEMORY = 0.6
-_MOST_EDITS = 12
+_MOST_EDITS, _MOST_PROMPTS = 12, 8
+_MOST_UNREAD, _MOST_UNMARKED = 4, 32  # calls in a row
 
 # What is assumed until the traffic shows otherwise, and how many calls that is worth. Whether to write is a small
 # bet, which a few calls settle. A longer lifetime costs three times as much, and waits for more.
@@ -56,6 +57,10 @@ class Volatility(NamedTuple):
     is_replaced_whole: bool = True  #: Most of it changed, the last time that any did.
 
 
+#: Where in a request a prefix ends: with the head, before the end of the history, or with all of that.
+Place = Literal["head", "opening", "tail"]
+
+
 class Sighting(NamedTuple):
     """When a prefix was last sent, and after which pauses it has come again."""
 
@@ -63,6 +68,7 @@ class Sighting(NamedTuple):
     short: float = 0.0  #: Within the model's default lifetime.
     medium: float = 0.0  #: Within its longest.
     long: float = 0.0
+    place: Place | None = None  #: Where it was when it was new.
 
     @property
     def repeats(self) -> float:
@@ -92,7 +98,12 @@ class Habit:
     prior: float = 0.75
     first_calls: Rate = field(default_factory=Rate)  #: How often a conversation's first call gets a second.
     later_calls: Rate = field(default_factory=Rate)
-    new_heads: Rate = field(default_factory=Rate)  #: How often a head that was not seen before comes again.
+    began: float = 0.0  #: The time of its first call.
+    #: How often a prefix that was not seen before comes again, other than in a follow-up.
+    new_prefixes: Mapping[Place, Rate] = field(default_factory=dict)
+    prompts: tuple[int, ...] = ()  #: The digests of the last few system prompts, with their sections.
+    known_prompts: Rate = field(default_factory=Rate)  #: How often a conversation changes to one of those.
+    own_prompts: Rate = field(default_factory=Rate)  #: How often it changes back to one that it had itself.
     pauses: Pauses = NO_PAUSES
     edits: tuple[tuple[Precedent, Edit], ...] = ()  #: The newest last.
     follow_ups: int = 0
@@ -105,7 +116,17 @@ class Habit:
     sorts_tools: bool = False
     sorts_arguments: bool = False
     unread: int = 0  #: Calls in a row that were billed for writes and read nothing of what they should have.
+    unmarked_until: int = 0  #: The call at which markers are tried again, after too many of those.
     history_size: float = 0.0  #: In characters, of a typical request.
+
+    def comes_again(self, place: Place, prior: float = 0.0) -> float:
+        """Return the chance that a new prefix which ends there is sent again."""
+        return self.new_prefixes.get(place, Rate()).chance(prior)
+
+    @property
+    def alternates(self) -> bool:
+        """Whether its system prompt changes between a few variants, each of which the cache can keep."""
+        return 2 * self.known_prompts.hits > self.known_prompts.trials
 
     def outlook(self, *, is_first: bool, prior: float, expects_pauses: bool, weight: float) -> Outlook:
         """Return what is expected of a request's history, if the application only appends to it."""
@@ -137,6 +158,37 @@ class Habit:
             self.later_calls = self.later_calls.hit()
         self.pauses = with_pause(self.pauses, pause)
 
+    def count_sighting(self, sighting: Sighting) -> None:
+        """Learn from a prefix that is new, or has come for the second time."""
+        if sighting.place is None or (times := round(sighting.repeats)) > 1:
+            return
+        rate = self.new_prefixes.get(sighting.place, Rate())
+        self.new_prefixes = {**self.new_prefixes, sighting.place: rate.hit() if times else rate.tried(QUICK)}
+
+    def count_prompt(self, digest: int, before: tuple[int, ...]) -> None:
+        """Learn from a system prompt, and from those that its conversation had `before`, the newest last."""
+        if before and digest != before[-1]:
+            is_own = digest in before
+            is_known = is_own or digest in self.prompts
+            can_be_own = len(before) > 1
+            if can_be_own:
+                self.own_prompts = self.own_prompts.tried(QUICK, hit=is_own)
+            if can_be_own or is_known:
+                self.known_prompts = self.known_prompts.tried(QUICK, hit=is_known)
+        self.prompts = with_prompt(self.prompts, digest)
+
+    def count_unread(self) -> None:
+        """Learn from a call that paid for writes and read nothing. Each one too many doubles the time unmarked."""
+        if self.calls <= self.unmarked_until:  # the call before it had no markers
+            return
+        self.unread += 1
+        if self.unread >= _MOST_UNREAD:
+            self.unmarked_until = self.calls + 1 + min(2 ** (self.unread - _MOST_UNREAD + 1), _MOST_UNMARKED)
+
+    def count_read(self) -> None:
+        """Learn from a call that the cache served."""
+        self.unread = self.unmarked_until = 0
+
     def discount_pause(self, pause: float) -> None:
         """Count a pause as a short one, because the cache outlasted it against expectation."""
         self.pauses = discounted(self.pauses, pause)
@@ -159,6 +211,7 @@ class Trace:
     lines: Lines  #: Of its system prompt.
     spans: Mapping[int, range] = field(default_factory=dict)  #: Where the habit's spans stood in those.
     sections: Mapping[int, int] = field(default_factory=dict)  #: The digest of each computed section's text.
+    prompts: tuple[int, ...] = ()  #: The digests of its conversation's last few system prompts, its own last.
     edit: Edit | None = None  #: What it changed of the request before. None for a conversation's first.
     pauses: Pauses = NO_PAUSES  #: Of its conversation, so far.
     shared: int = 0  #: How many messages it repeated of that one.
@@ -178,6 +231,13 @@ class Trace:
     def content_key(self) -> int:
         """Of its system prompt and its history, whatever the model."""
         return crc32(self.keys[-1:], crc32(self.lines))
+
+
+def with_prompt(digests: tuple[int, ...], digest: int) -> tuple[int, ...]:
+    """Return the digests of the last few system prompts that differ, with this one last."""
+    if digests[-1:] == (digest,):
+        return digests
+    return (*(each for each in digests if each != digest), digest)[-_MOST_PROMPTS:]
 
 
 def precedent_of(edit: Edit | None) -> Precedent:

@@ -78,7 +78,7 @@ class Habits:
 
     def start(self, habit_id: int, link_key: int) -> Habit:
         """Return the habit of a prompt that was not seen before. It is not kept until it is put."""
-        return Habit(id=habit_id, link_key=link_key, prior=round(self.new_prompts.chance(_NEW_PROMPT_RETURNS, 2), 3))
+        return Habit(id=habit_id, link_key=link_key, prior=round(self.new_prompts.chance(_NEW_PROMPT_RETURNS, 1.5), 3))
 
     def learn(self, habit: Habit) -> None:
         """Keep a habit that has seen one more request."""

@@ -33,6 +33,8 @@ class DeliveryPolicy:
     can_be_latest: bool  #: Leaving text out of the next request does no harm.
     is_bound: bool  #: The history holds thinking that a new head would spoil.
     history_tokens: float  #: What a new head would have billed again, now or in a typical request.
+    alternates: bool  #: The prompt changes between a few variants, each of which the cache can keep as a head.
+    returns: float  #: The chance that a change is back to a variant under which most of the history is stored.
 
     def is_latest(self, passage: Passage, volatility: Volatility | None, *, is_turn: bool, was_latest: bool) -> bool:
         """Say whether a passage of which no copy is in view is sent for this request only."""
@@ -51,6 +53,8 @@ class DeliveryPolicy:
         rate, share = volatility.rate, volatility.rate.chance()
         if not self.can_be_latest or (tokens > LARGE and self.can_note and not volatility.is_replaced_whole):
             return False
+        if tokens > LARGE and self.alternates:
+            return share * (1 - self.returns) * self.history_tokens > tokens
         if was_latest:
             is_often = share > STILL_OFTEN
         elif tokens > LARGE:

@@ -27,8 +27,6 @@ from .parse import ParsedRequest
 from .render import Rendered
 from .update.result import Update
 
-#: After this many calls that paid for writes and read nothing, markers are placed only now and then, as a test.
-_MOST_UNREAD, _TEST_EVERY = 4, 32
 _UNREAD = (
     "No markers are placed: the last calls were billed for cache writes, and read nothing of what they should have. "
     "Look for a gateway that reroutes or rewrites requests."
@@ -47,7 +45,6 @@ class MarkerPlan:
     automatic: bool = False  #: The provider is to place one at the end, where no block takes ours.
     storage: Storage | None = None  #: Of the history.
     sightings: Mapping[int, Sighting] = field(default_factory=dict)
-    head_end: int | None = None  #: The key of the head's end.
     entries: dict[int, Entry]  #: What is known to be stored, by this conversation and by others.
     events: tuple[Event, ...]
 
@@ -86,10 +83,11 @@ def place_markers(
     )
     shared = SharedBets(situation)
     bets = HistoryBets(situation, shared, head_survival=update.head_survival)
-    chosen = choose_markers(chain, ranked_candidates(situation, bets, shared, history.clearing.until), profile)
+    candidates = ranked_candidates(situation, bets, shared, history.clearing.until)
+    chosen = choose_markers(chain, candidates, profile)
     if observed.is_retry and observed.earlier and observed.earlier.chain_key == chain.keys[-1]:
         chosen = _as_in_attempt(observed.earlier, chosen, profile)
-    if habit.unread >= _MOST_UNREAD and habit.calls % _TEST_EVERY > 1:
+    if habit.calls < habit.unmarked_until:
         chosen = {}
         events.append(Event("markers", _UNREAD))
     automatic = profile.cache == "exact" and _is_unmarkable(request, rendered, chosen)
@@ -105,7 +103,6 @@ def place_markers(
         automatic=automatic,
         storage=bets.storage,
         sightings=shared.sightings,
-        head_end=chain.keys[rendered.row.system[-1]] if rendered.row.system else None,
         entries=entries,
         events=tuple(events),
     )

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from operator import attrgetter
 from typing import NamedTuple
+from zlib import crc32
 
-from ...habits.habit import APPENDED, FRONT, Edit, Habit, Trace, Volatility
+from ...habits.habit import APPENDED, FRONT, Edit, Habit, Trace, Volatility, with_prompt
 from ...habits.lines import text_digest
 from ...habits.pauses import with_pause
 from ...habits.rate import QUICK, SLOW, STEADY
@@ -19,6 +20,7 @@ from ...section import Content
 from ..content.delivery import is_mostly_replaced
 from ..content.history import Message, fingerprints_at, opening_of, reply_end, reply_start, turn_start
 from ..content.spans import first_rate, learn_spans, located_spans
+from ..content.tools import canonical, plan_tools
 from ..setup import Setup
 from ..state.state import State
 from .evaluate import SectionValues
@@ -53,7 +55,7 @@ def observe(request: ParsedRequest, match: Match, values: SectionValues, setup: 
     """Learn from one request. The habits themselves change only when it is committed."""
     habit = request.habit
     find = _finder(setup, state)
-    trace = _trace(request, values, habit)
+    trace = _trace(request, values, habit, setup)
     same_turn = find(trace.link)
     if request.is_inline and (attempt := _attempt(request, same_turn, trace, setup)):
         return _repeated(request, attempt, trace, setup)
@@ -66,7 +68,7 @@ def observe(request: ParsedRequest, match: Match, values: SectionValues, setup: 
     spans = located_spans(habit, request.system)
     if link:
         trace.shared = _shared_messages(request, link.trace)
-        trace.edit = _edit(request, link, trace)
+        trace.edit = FRONT if _replaces_tools(request, match, habit) else _edit(request, link, trace)
         pause = max(0, request.now - link.trace.time)
         trace.pauses = with_pause(link.trace.pauses, pause)
         habit.count_follow_up(link.trace, trace.edit, pause)
@@ -77,7 +79,9 @@ def observe(request: ParsedRequest, match: Match, values: SectionValues, setup: 
             habit.changing = _with_section_changes(habit, link.trace, trace, match, values)
     elif match.is_continued:  # the state is from a release that left no traces
         trace.edit = APPENDED
-    trace.spans = spans
+    before = link.trace.prompts if link and link.is_sure else ()
+    habit.count_prompt(trace.prompts[-1], before)
+    trace.spans, trace.prompts = spans, with_prompt(before, trace.prompts[-1])
     size = sum(map(attrgetter("size"), request.messages))
     _count_call(habit, request, trace, size)
     earlier = link.trace if link else None
@@ -99,14 +103,13 @@ def _finder(setup: Setup, state: State) -> Callable[[int], Trace | None]:
     return {link: trace for trace in state.traces for link in (trace.reply_link, trace.link)}.get
 
 
-def _trace(request: ParsedRequest, values: SectionValues, habit: Habit) -> Trace:
+def _trace(request: ParsedRequest, values: SectionValues, habit: Habit, setup: Setup) -> Trace:
     messages, count, start = request.messages, request.reply_index, request.turn_start
     turn = [block.digest % 2**32 for message in messages[start:count] for block in message.blocks]
     reply_link, link = _links(messages, start, habit)
     if not request.is_inline:
         reply_link, link = 0, fold(link, text_digest(request.parts.continues or ""))
-    # Where tools can come and go in place, a change of them loses nothing.
-    keeps_tools = request.profile.allowed_tools or request.profile.inline_tools
+    sections = {text_digest(name): _digest(value.content) for name, value in values.by_section.items()}
     settings = map(attrgetter("digest"), request.settings)
     return Trace(
         habit=habit.id,
@@ -118,10 +121,19 @@ def _trace(request: ParsedRequest, values: SectionValues, habit: Habit) -> Trace
         link=link,
         reply_link=reply_link,
         arguments=_arguments(messages, start),
-        setting=reduce(fold, settings, 0 if keeps_tools else request.toolset.digests[1]),
+        setting=reduce(fold, settings, _tools_digest(request, setup)),
         lines=request.system.digests,
-        sections={text_digest(name): _digest(value.content) for name, value in values.by_section.items()},
+        sections=sections,
+        prompts=(crc32(array("I", sections.values()), crc32(request.system.digests)),),
     )
+
+
+def _tools_digest(request: ParsedRequest, setup: Setup) -> int:
+    """A digest that differs wherever a change of the tools loses the cache."""
+    profile, (as_given, in_any_order) = request.profile, request.toolset.digests
+    if setup.identity == "none":
+        return as_given if profile.binds_thinking else in_any_order
+    return 0 if profile.allowed_tools or profile.inline_tools else in_any_order  # they can come and go in place
 
 
 def _links(messages: Sequence[Message], start: int, habit: Habit) -> tuple[int, int]:
@@ -143,7 +155,7 @@ def _repeated(request: ParsedRequest, attempt: Trace, trace: Trace, setup: Setup
     """The same history again teaches nothing about conversations."""
     habit = shallow_copy(setup.habits.get(attempt.habit) or request.habit)
     trace.habit, trace.edit, trace.shared = habit.id, attempt.edit, attempt.shared
-    trace.pauses = attempt.pauses
+    trace.pauses, trace.prompts = attempt.pauses, with_prompt(attempt.prompts, trace.prompts[-1])
     trace.is_ambiguous = attempt.is_ambiguous or attempt.lines != trace.lines
     trace.spans = located_spans(habit, request.system)
     size = sum(map(attrgetter("size"), request.messages))
@@ -235,6 +247,14 @@ def _edit(request: ParsedRequest, link: _Link, trace: Trace) -> Edit:
     return Edit("turns", replies)
 
 
+def _replaces_tools(request: ParsedRequest, match: Match, habit: Habit) -> bool:
+    """Whether the tools have changed in a way that this API cannot say in place."""
+    if match.branch is None or not request.is_inline or habit.tools[1] == request.toolset.digests[1]:
+        return False
+    current, declared = (tuple(map(canonical, texts)) for texts in (request.toolset.texts, match.branch.tools))
+    return plan_tools(request.wire, request.body, current, declared, (), request.profile, can_say=True).replaces_head
+
+
 def _arguments(messages: Sequence[Message], end: int) -> tuple[int, int]:
     """Digests of the tool calls in the message before `end`: exact, and one that no order of their keys changes."""
     calls = "".join(block.ref + block.text for block in messages[end - 1].blocks if block.kind == "call") if end else ""
@@ -268,6 +288,8 @@ def _with_section_changes(
 
 def _count_call(habit: Habit, request: ParsedRequest, trace: Trace, size: int) -> None:
     habit.calls += 1
+    if habit.calls == 1:
+        habit.began = trace.time
     if trace.edit is None:
         habit.first_calls = habit.first_calls.tried(QUICK)
     else:

@@ -47,4 +47,6 @@ def _passing_blocks(request: ParsedRequest, update: Update, history: EditedHisto
         target = note_target(request.messages, end, request.wire)
         if target is not None and (passing := history.annotated[target].passing_blocks):
             return passing + sum(len(message.blocks) for message in request.messages[target + 1 :])
-    return sum(len(message.blocks) for message in request.messages[end:])
+    begun = [block for message in request.messages[end:] for block in message.blocks]
+    # The model goes on writing a prefill's last text. What a paused turn has completed comes back as it is.
+    return 1 if begun and begun[-1].kind == "text" else 0

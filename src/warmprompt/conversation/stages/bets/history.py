@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from ....cache.lifetimes import Outlook, Storage, cheapest_storage, pays
 from ....cache.plan import Candidate
@@ -15,6 +16,7 @@ from .shared import SharedBets
 from .situation import UNLIKELY, Situation
 
 _HABIT_WEIGHT = 10  # pauses, against those of one conversation
+_PATIENCE = 90  # seconds from a prompt's first call, before a lack of follow-ups counts
 _PING_MARGIN = 1.25  # a ping also counts against rate limits, so breaking even is not enough
 
 
@@ -57,13 +59,17 @@ class HistoryBets:
         answered = [at for at in live if at <= situation.last_reply_end]
         earlier = situation.observed.earlier
         may_be_stored = earlier is None or (earlier.stored is not None and earlier.stored[0] >= start)
+        backwards = range(situation.last_reply_end, start - 1, -1)
+        turn_before = [*islice((at for at in backwards if chain.blocks[at].role != "assistant"), 1)]
         if not live and writes_history and may_be_stored:  # it may be forgotten here and alive there
-            backwards = range(situation.last_reply_end, start - 1, -1)
-            answered = [at for at in backwards if chain.blocks[at].role != "assistant"]
+            answered = turn_before
         for at in dict.fromkeys([*live[:1], *answered[:1]]):
             if writes_history or self._request.now <= situation.entry_at(at).expires:
                 lifetime = self.storage.lifetime if writes_history else situation.lifetimes_at(at)[0]
                 yield Candidate(at, lifetime, "previous tail", "an earlier request stored this much", is_stored=True)
+        if writes_history and live and self._request.profile.lookback == 1:
+            for at in turn_before:  # free, and no later marker would find it
+                yield Candidate(at, self.storage.lifetime, "previous tail", "another process may have stored this much")
 
     def at_clearing(self, cleared: int) -> Iterator[Candidate]:
         """Yield the end of the `cleared` messages, before which the next clearing changes nothing."""
@@ -83,12 +89,17 @@ class HistoryBets:
         marks_tail = (
             request.parts.automatic_under(request.profile) or max(callers, default=-1) > situation.last_reply_end
         )
+        is_first = situation.observed.trace.edit is None
         outlook = habit.outlook(
-            is_first=situation.observed.trace.edit is None,
+            is_first=is_first,
             prior=habit.prior if marks_tail or not callers else min(habit.prior, UNLIKELY),
             expects_pauses=any(map(situation.is_long, [*callers.values(), request.parts.automatic])),
             weight=weight,
         )
+        rate, patience = (habit.first_calls, _PATIENCE) if is_first else (habit.later_calls, 2 * _PATIENCE)
+        is_too_early = not rate.hits and request.now - habit.began < patience
+        if marks_tail and is_too_early:  # the first users may still be typing, so the caller's guess stands
+            outlook = outlook._replace(chance=max(outlook.chance, habit.prior))
         if situation.is_thread:  # which is begun to be continued
             return outlook._replace(chance=outlook.later_chance)
         return outlook._replace(chance=outlook.chance * self._head_survival)

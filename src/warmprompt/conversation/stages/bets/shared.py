@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ....cache.lifetimes import PAUSE_BINS, Outlook, Storage, cheapest_storage, pays
 from ....cache.plan import Candidate
-from ....habits.habit import APPENDED, Sighting
+from ....habits.habit import APPENDED, Place, Sighting
 from ....habits.rate import DIGITS, SLOW
 from ....profiles import Lifetime
 from .situation import UNLIKELY, Situation
@@ -15,7 +15,7 @@ from .situation import UNLIKELY, Situation
 _LIKELY = 0.9  # that a prefix which has come again, or is declared as shared, comes once more
 #: A declared zone counts as having outlasted this many pauses, which is just enough for the longer lifetime.
 _DECLARED_PAUSES = 0.7
-_MOST_SIGHTED_REPLIES, _MOST_SIGHTED_BLOCKS = 6, 3
+_MOST_SIGHTED_REPLIES, _MOST_SIGHTED_BLOCKS = 6, 6
 _FIRST_CALLS = 2  # of a prompt, in which the caller's markers are all that there is to go by
 
 
@@ -26,8 +26,10 @@ class SharedBets:
         self._situation, self._rendered = situation, situation.rendered
         self._in_head = [*self._rendered.row.tools[-1:], *self._rendered.head_blocks]
         self._in_history = self._sighted_in_history()
-        keys = [self._rendered.chain.keys[at] for at in (*self._in_head, *self._in_history)]
-        self.sightings = {key: self._sighted_again(key) for key in keys}  #: With this request counted.
+        self._places = self._named_places()
+        keys = self._rendered.chain.keys
+        #: By their keys, with this request counted.
+        self.sightings = {keys[at]: self._sighted_again(at) for at in (*self._in_head, *self._in_history)}
 
     def in_head(self, *, writes_history: bool) -> tuple[list[Candidate], list[Candidate]]:
         """Return the places that conversations are thought to share, and the others, each the longest first."""
@@ -54,8 +56,11 @@ class SharedBets:
         return shared, unshared
 
     def repeated(self) -> Iterator[Candidate]:
-        """Yield the longest part of the history that has been sent before, and at first whatever the caller marks."""
+        """Yield the parts of the history that were sent before or are likely to be, and at first the caller's."""
         habit = self._situation.observed.habit
+        for at, place in self._places.items():
+            if place != "head" and not self._sighting(at).repeats and habit.comes_again(place):
+                yield self._candidate(at, "new messages", "such a beginning tends to be sent again")
         seen = [at for at in self._in_history if self._sighting(at).repeats]
         if seen:
             yield self._candidate(seen[0], "repeated messages", "earlier requests began the same")
@@ -74,6 +79,8 @@ class SharedBets:
         if not (self._sighting(at).medium or self._assumed_pauses(at)):
             return lifetimes[0]
         is_asked_for = situation.is_long(situation.callers.get(at))
+        if is_asked_for and not self._sighting(at).repeats:
+            return lifetimes[-1]
         if situation.observed.is_follow_up and not (is_asked_for or situation.can_afford_a_loss):
             return lifetimes[0]  # it gets the history's, if that is longer
         return cheapest_storage(self._outlook(at), lifetimes, situation.request.profile).lifetime
@@ -102,7 +109,9 @@ class SharedBets:
         pauses[bisect_left(PAUSE_BINS, longest.seconds)] += medium / repeats
         if sighting.repeats or (block and block.shared):
             return Outlook(_LIKELY, 1 - _LIKELY / repeats, tuple(pauses))
-        return Outlook(habit.new_heads.chance(habit.prior), 0, tuple(pauses))
+        if at in self._in_head:
+            return Outlook(habit.comes_again("head", habit.prior), 0, tuple(pauses))
+        return Outlook(habit.comes_again(self._places.get(at, "opening")), 0, tuple(pauses))
 
     def _assumed_pauses(self, at: int) -> float:
         """How many pauses beyond the default lifetime to credit a prefix with, besides those that it has had."""
@@ -119,19 +128,33 @@ class SharedBets:
     def _sighting(self, at: int) -> Sighting:
         return self.sightings[self._rendered.chain.keys[at]]
 
-    def _sighted_again(self, key: int) -> Sighting:
-        situation = self._situation
+    def _named_places(self) -> dict[int, Place]:
+        """The positions at which the habit counts how often a new prefix comes again."""
+        situation, tail = self._situation, self._rendered.last_lasting_block
+        places: dict[int, Place] = {}
+        if self._in_history:
+            places[tail] = "tail"
+            marked = [at for at in self._in_history if at in situation.callers and at < tail]
+            if marked or tail - 1 > situation.last_reply_end:
+                places[max(marked, default=tail - 1)] = "opening"
+        if self._rendered.row.system and self._rendered.row.system[-1] in self._in_head:
+            places[self._rendered.row.system[-1]] = "head"
+        return places
+
+    def _sighted_again(self, at: int) -> Sighting:
+        situation, key = self._situation, self._rendered.chain.keys[at]
         earlier, now = situation.observed.earlier, round(situation.request.now, DIGITS)
         records = (situation.setup.habits.sightings.get(key), earlier.sightings.get(key) if earlier else None)
-        known = max(filter(None, records), default=None)
+        known = max(filter(None, records), key=lambda each: (each.time, each.repeats), default=None)
         if known and situation.observed.is_retry:
             return known
         if known is None or now < known.time:
-            return Sighting(now)
+            return Sighting(now, place=self._places.get(at))
         counts = [round(count * SLOW, DIGITS) for count in (known.short, known.medium, known.long)]
         limits = (situation.short.seconds, situation.request.profile.lifetimes[-1].seconds)
         counts[bisect_left(limits, now - known.time)] += 1
-        return Sighting(now, *counts)
+        short, medium, long = counts
+        return Sighting(now, short, medium, long, known.place)
 
     def _sighted_in_history(self) -> list[int]:
         """The places at which examples or documents may end. A follow-up has its own earlier request to go by."""
@@ -139,6 +162,7 @@ class SharedBets:
         request = situation.request
         if not request.is_inline or request.head_only or situation.observed.trace.edit == APPENDED:
             return []
-        turn = range(situation.last_reply_end + 1, tail)[:_MOST_SIGHTED_BLOCKS]
+        blocks = range(situation.last_reply_end + 1, tail)
+        turn = [*blocks[:_MOST_SIGHTED_BLOCKS], *blocks[-_MOST_SIGHTED_BLOCKS:]]  # a turn may grow from call to call
         marked = [at for at in situation.callers if messages.start <= at <= tail][-request.profile.max_markers :]
         return sorted({*situation.reply_ends(_MOST_SIGHTED_REPLIES), *turn, *marked, *messages[:1], tail}, reverse=True)

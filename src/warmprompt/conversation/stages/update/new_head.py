@@ -158,10 +158,14 @@ class _HeadWriter:
         return _Written(head, arrangement, passing)
 
     def _has_settled(self, division: Division) -> bool:
-        """Whether large text that was moved has stopped changing, and is now only billed again and again."""
+        """Whether large text that was moved is now only billed again and again: it has stopped changing, or recurs."""
         for passage, lines in zip(division.moved, division.ranges, strict=True):
             volatility = volatility_of(lines, self.observed)
-            if len(passage.text) > 4 * LARGE and volatility and volatility.rate.chance() < STILL_OFTEN:
+            if len(passage.text) <= 4 * LARGE or volatility is None:
+                continue
+            if volatility.rate.chance() < STILL_OFTEN:
+                return True
+            if self.policy.alternates and not self.policy.is_passing(len(passage.text) // 4, volatility):
                 return True
         return False
 
@@ -223,7 +227,7 @@ def _all_unknown(head: Head, values: SectionValues) -> dict[str, Passage]:
 
 
 def _head_survival(observed: Observation, arrangement: Arrangement) -> float:
-    """The chance that nothing changes of what the head still holds."""
+    """The chance that the conversation sends this head again."""
     chance = 1.0
     for key, volatility in observed.habit.changing.items():
         if volatility.span:
@@ -232,4 +236,4 @@ def _head_survival(observed: Observation, arrangement: Arrangement) -> float:
             is_in_head = key not in arrangement.latest
         if is_in_head:
             chance *= 1 - volatility.rate.chance()
-    return chance
+    return chance + (1 - chance) * observed.habit.own_prompts.chance()

@@ -37,6 +37,8 @@ def policy_for(request: ParsedRequest, match: Match, observed: Observation, setu
         can_be_latest=not (will_be_held or matches_whole_requests or is_fixed) and has_place_for_text(request, setup),
         is_bound=has_bound_thinking(request, match),
         history_tokens=max(observed.history_size, observed.habit.history_size) / 4,
+        alternates=observed.habit.alternates,
+        returns=observed.habit.own_prompts.chance(),
     )
 
 
