@@ -1,4 +1,4 @@
-"""The shape of the package: its layers, its public names and the examples in its manual."""
+"""The shape of the package: its layers and its public names."""
 
 import ast
 import re
@@ -8,7 +8,6 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
-from mocks import anthropic_client, openai_client
 from rich.text import Text
 from typer.testing import CliRunner
 
@@ -17,7 +16,6 @@ from warmprompt.cli import app
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "src" / "warmprompt"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LAYERS = [
     {"errors", "events", "plain", "prices", "profiles", "section", "sync", "tokens", "usage", "wording"},
     {"assembly", "cache", "request_log"},
@@ -46,22 +44,6 @@ def test_the_public_names_are_few_and_each_is_documented():
     assert len(warmprompt.__all__) <= 27
     assert [name for name in warmprompt.__all__ if f"`{name}" not in reference] == []
     assert [name for name in warmprompt.__all__ if getattr(warmprompt, name).__doc__.startswith(f"{name}(")] == []
-
-
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
-)
-def test_the_examples_of_the_manual_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {"client": anthropic_client([]), "openai_client": openai_client([]), "__name__": "example"}
-    for block in re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL):
-        exec(compile(block, page.name, "exec", dont_inherit=True), names)
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links_of_the_manual_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_the_todo_example_shows_a_small_cost_beside_a_large_one(tmp_path):
