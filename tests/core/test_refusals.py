@@ -53,6 +53,31 @@ def test_an_edit_within_the_newest_reply_costs_the_thinking_after_it():
     assert signatures(agent.send()) == []
 
 
+def searched(title, **more):
+    found = {"type": "web_search_result", "url": "https://example.com", "title": title, "encrypted_content": "x"}
+    search = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {"query": "tides"}}
+    return [search, {"type": "web_search_tool_result", "tool_use_id": "s", "content": [found | more]}]
+
+
+@pytest.mark.parametrize(
+    ("replied", "returned", "kept"),
+    [
+        (searched("Tides"), searched("Shortened"), []),
+        (searched("Tides"), searched("Tides", page_age=None), ["a", "b"]),
+        (searched("Tides"), [dict(reversed(block.items())) for block in searched("Tides")], ["a", "b"]),
+        ([text("One.")], [text("Two.")], []),
+        ([{"type": "compaction", "content": "So far."}], [{"type": "compaction", "content": "Edited."}], []),
+    ],
+)
+def test_an_edit_between_the_thinking_blocks_of_the_newest_reply_is_noticed(replied, returned, kept):
+    agent = Agent(model=OPUS)
+    agent.send()
+    agent.chat.record({"id": "first", "content": [thinking("a"), *replied, thinking("b"), text("Done.")]})
+    reply = assistant([thinking("a"), *returned, thinking("b"), text("Done.")])
+    agent.history = [*agent.history, reply, user("Go on.")]
+    assert signatures(agent.send()) == kept
+
+
 def test_a_deferred_tool_binds_thinking_from_where_it_is_referred_to():
     def tools(description):
         return [tool("read"), tool("order", description=description, defer_loading=True)]

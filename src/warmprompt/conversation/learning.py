@@ -18,7 +18,7 @@ from .content.thinking import Binding, Summary
 from .reports.costs import charge_sections
 from .setup import Setup
 from .stages.finish import Prepared
-from .state.branches import PREFIX_OF_BRANCH, Branch, with_branch
+from .state.branches import PREFIX_OF_BRANCH, Branch, SentRequest, with_branch
 from .state.state import State
 
 Value = TypeVar("Value")
@@ -91,12 +91,23 @@ def add_to_receipt(state: State, branch: Branch, reply: Reply) -> None:
     """Have a state remember the reply to a branch's last request, and what its thinking is bound to."""
     sent = branch.sent[-1]
     sent.receipt.add(reply)
-    signature = short_digest(reply.signatures[0]) if any(reply.signatures[:1]) else sent.last_thinking
-    if signature != sent.last_thinking and reply.before_thinking is not None and sent.prefix != PREFIX_OF_BRANCH:
-        binding = Binding(reduce(fold, reply.before_thinking, sent.prefix), sent.last_thinking)
-        state.bindings = newest(state.bindings, {signature: binding}, _MOST_BINDINGS)
+    if bindings := _bindings_of(reply, sent):
+        state.bindings = newest(state.bindings, bindings, _MOST_BINDINGS)
     if state.traces and branch is state.branches[-1]:
         _mark_answered(state.traces[-1], reply)
+
+
+def _bindings_of(reply: Reply, sent: SentRequest) -> dict[int, Binding]:
+    """What each thinking block of a reply is bound to, so that an edit within the reply is noticed too."""
+    bindings: dict[int, Binding] = {}
+    previous = sent.last_thinking
+    for signature, before in zip(reply.signatures, reply.before_thinking, strict=False):
+        if not signature or short_digest(signature) == previous or sent.prefix == PREFIX_OF_BRANCH:
+            break
+        binding = Binding(reduce(fold, before, sent.prefix), previous)
+        previous = short_digest(signature)
+        bindings[previous] = binding
+    return bindings
 
 
 def _mark_answered(trace: Trace, reply: Reply) -> None:

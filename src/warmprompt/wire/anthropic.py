@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 from ..cache.blocks import Block, Kind, Role
@@ -244,12 +246,6 @@ class Anthropic(Wire):
         content = field(response, "content") or ()
         kinds = [field(part, "type") for part in content]
         thinking = [at for at, kind in enumerate(kinds) if _KINDS.get(kind) == "thinking"]
-        before_thinking = None
-        # Of a stream we keep only a little, and other blocks than text may come back with their keys reordered.
-        known_kinds = set() if field(response, "streamed") else {"text"}
-        if thinking and known_kinds.issuperset(kinds[: thinking[0]]):
-            parts = [dict(self.mapping(part)) for part in content[: thinking[0]]]
-            before_thinking = tuple(block.digest for block in self.blocks(self.message("assistant", parts)))
         return replace(
             super().reply(response),
             signatures=tuple(field(content[at], "signature") or field(content[at], "data") or "" for at in thinking),
@@ -257,9 +253,35 @@ class Anthropic(Wire):
             partial=partial,
             words=words_of(content),
             call_ids=tuple(field(part, "id") or "" for part in content if field(part, "type") == "tool_use"),
-            before_thinking=before_thinking,
+            before_thinking=self._before_thinking(content, thinking, is_streamed=bool(field(response, "streamed"))),
             summary=_summary(content),
         )
+
+    def bound_digest(self, block: Block) -> int:
+        if block.role != "assistant" or block.kind not in ("compaction", "other"):
+            return block.digest
+        return digest(compact(json.loads(block.text, object_pairs_hook=_however_stored)))
+
+    def _before_thinking(
+        self, content: Sequence[Any], thinking: Sequence[int], *, is_streamed: bool
+    ) -> tuple[tuple[int, ...], ...]:
+        """See `Reply.before_thinking`. `thinking` holds the indexes of the thinking blocks."""
+        found: list[tuple[int, ...]] = []
+        digests: list[int] = []
+        for at, part in enumerate(content[: thinking[-1] + 1] if thinking else ()):
+            if at in thinking:
+                found.append(tuple(digests))
+            elif is_streamed or field(part, "type") == "tool_use":
+                break  # of a stream we keep only a little, and a call may come back with its arguments reordered
+            else:
+                blocks = self.blocks(self.message("assistant", [dict(self.mapping(part))]))
+                digests += map(self.bound_digest, blocks)
+        return tuple(found)
+
+
+def _however_stored(pairs: list[tuple[str, Any]]) -> Json:
+    """Applications store the server's own blocks with keys in another order, with null fields, or with no `caller`."""
+    return {key: value for key, value in sorted(pairs, key=itemgetter(0)) if value is not None and key != "caller"}
 
 
 def _summary(parts: Sequence[Any]) -> str | None:

@@ -61,8 +61,8 @@ class Reply:
     partial: bool = False  #: It opens a stream, which will report its usage again.
     words: str = ""  #: Its text, or the start of that.
     call_ids: tuple[str, ...] = ()
-    #: The digests of the blocks before its first thinking block, or None if they are not known.
-    before_thinking: tuple[int, ...] | None = None
+    #: For each thinking block, as far as that is known: the `bound_digest` of the other blocks before it.
+    before_thinking: tuple[tuple[int, ...], ...] = ()
     summary: str | None = None  #: The signature of a summary that was asked for.
 
 
@@ -132,6 +132,10 @@ class Wire(ABC):
     def has_reasoning(self, message: Json) -> bool:
         """Whether a reply holds reasoning that is no signed thinking block."""
         return False
+
+    def bound_digest(self, block: Block) -> int:
+        """The digest of as much of a block as later thinking is bound to."""
+        return block.digest
 
     def summary_in(self, message: Json) -> str | None:
         """The signature of a summary that the server made on demand, if the message holds one."""

@@ -200,7 +200,7 @@ class Bedrock(Wire):
             signatures=signatures,
             words=words_of(content),
             call_ids=tuple(field(part, "toolUse", "toolUseId") or "" for part in content if "toolUse" in part),
-            before_thinking=() if content and "reasoningContent" in content[0] else None,
+            before_thinking=((),) if content and "reasoningContent" in content[0] else (),
         )
 
 

@@ -242,7 +242,7 @@ class Chat(Wire):
             signatures=tuple(map(_signature, parts)),
             words=words if isinstance(words, str) else words_of(words or ()),
             call_ids=tuple(field(call, "id") or "" for call in field(only, "tool_calls") or ()),
-            before_thinking=(),
+            before_thinking=((),),
         )
 
 

@@ -243,7 +243,7 @@ class Responses(Wire):
                 for part in self.parts({"content": field(item, "content")})
             ),
             call_ids=tuple(field(item, "call_id") or "" for item in output if _type(item) in _CALLS),
-            before_thinking=() if output and _type(output[0]) == "reasoning" else None,
+            before_thinking=((),) if output and _type(output[0]) == "reasoning" else (),
         )
 
 

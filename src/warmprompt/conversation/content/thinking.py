@@ -147,7 +147,7 @@ class _Checker:
             elif block.kind == "compaction":
                 self.prefix = self._after_compaction(block, message)
             else:
-                self.prefix = fold(self.prefix, block.digest)
+                self.prefix = fold(self.prefix, wire.bound_digest(block))
         if self.rules.deferred_tools:
             for name in message.derived("tools", lambda _: wire.tools_referred_to(_.payload)):
                 self.prefix = fold(self.prefix, self.rules.deferred_tools.get(name, 0))
@@ -157,7 +157,7 @@ class _Checker:
         """The prefix after a summary. A signed one that we know has the key of all that it replaced."""
         signature = self.rules.wire.summary_in(message.payload)
         summary = self.rules.summaries.get(short_digest(signature)) if signature else None
-        return summary.prefix if summary else fold(self.prefix, block.digest)
+        return summary.prefix if summary else fold(self.prefix, self.rules.wire.bound_digest(block))
 
     def _keeps_thinking(self, message: Message, index: int) -> bool:
         """Whether a message's thinking stays. If every block is valid, the new ones get their bindings."""
@@ -165,7 +165,7 @@ class _Checker:
         is_valid, seen = True, set[int]()
         for block in message.blocks:
             if block.kind != "thinking":
-                prefix = fold(prefix, block.digest)
+                prefix = fold(prefix, self.rules.wire.bound_digest(block))
                 self.reply_prefixes.add(prefix)
             elif (signature := signature_of(block)) in self.rules.omitted:
                 return False
