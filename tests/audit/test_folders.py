@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+import zstandard
 from audit.audit_kit import START, history, lines, request, timed
 from audit.transcript_kit import CALLS, Call, claude_code, codex, gemini_lines, iso, opencode_messages, pi
 
@@ -53,6 +54,16 @@ def test_without_arguments_every_agents_folder_is_read_and_left_as_it_was(home, 
     for line in ("Claude Code: ~/.claude/projects (1 file)", "opencode: ~/.local/share/opencode (4 files)"):
         assert f"Read {line}" in output
     assert "The dearest conversations" in output
+
+
+def test_a_rollout_that_codex_has_compressed_counts_once(home, run):
+    packed = home / ".codex/archived_sessions/rollout-1.jsonl.zst"
+    packed.parent.mkdir(parents=True)
+    packed.write_bytes(zstandard.compress(lines(codex(CALLS)).encode()))
+    for files in ({}, {".codex/sessions/rollout-1.jsonl": codex(CALLS)}):
+        save(home, files)
+        status, output, errors = run("--json")
+        assert (status, errors, json.loads(output)["totals"]["requests"]) == (0, "", 4)
 
 
 def test_the_groups_add_up_to_the_totals(home, run):

@@ -7,6 +7,7 @@ import tracemalloc
 
 import pytest
 import yaml
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -79,6 +80,8 @@ FORMATS = {
 SAVED = {
     "clean": bytes,
     "gzip": gzip.compress,
+    "zstd": zstandard.compress,
+    "zstd in two frames": lambda data: zstandard.compress(data[:99]) + zstandard.compress(data[99:]),
     "bom": lambda data: b"\xef\xbb\xbf" + data,
     "crlf": lambda data: data.replace(b"\n", b"\r\n"),
     "blank lines": lambda data: b"\n \n" + data + b"\n\n",
@@ -284,6 +287,8 @@ def test_cut_off_gzip_keeps_its_whole_lines(read):
         (b"\xef\xbb\xbf \n", "empty"),
         (gzip.compress(b""), "empty"),
         (b"\x1f\x8bnot really gzip", "gzip data is damaged"),
+        (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "zstd data is damaged"),
+        (zstandard.compress(lines(RECORD).encode())[:-9], "cut off"),
         (b"a,b\n1,2\n", "unknown format"),
         (lines(RECORD).encode("utf-16"), "UTF-16"),
         (b"PK\x03\x04", "zip archive"),

@@ -9,6 +9,7 @@ import pytest
 from audit.transcript_kit import (
     CALLS,
     Call,
+    anthropic_usage,
     audited,
     claude_code,
     claude_trace,
@@ -21,11 +22,12 @@ from audit.transcript_kit import (
     gemini_lines,
     gemini_messages,
     iso,
+    messages_request,
     opencode_messages,
     pi,
     totals,
 )
-from support import OPUS
+from support import OPUS, SONNET
 
 from warmprompt.audit.auditor import audit_logs
 from warmprompt.errors import LogError
@@ -203,6 +205,52 @@ def test_a_session_without_a_call_is_no_fault(tmp_path):
         audited(tmp_path, empty)
 
 
+def in_passes(own, *others):
+    """A message whose usage is the sum of its own passes, and lists others too."""
+    summed = Call(0, *(sum(counts) for counts in zip(*(call[1:5] for call in own), strict=True)))
+    listed = [anthropic_usage(call) | {"type": "message"} for call in own]
+    return {"usage": anthropic_usage(summed) | {"iterations": [*listed, *others]}}
+
+
+def test_an_advisor_is_billed_beside_the_call_that_asked_it(tmp_path):
+    own, advice = [Call(40, 9500, 300), Call(40, 9800, 200)], Call(40, 0, 0, 9900, 700, OPUS)
+    message = in_passes(own, anthropic_usage(advice) | {"type": "advisor_message", "model": OPUS})
+    after = Call(60, 10_000, 100)
+    records = then(own[0], message=message) + claude_turn(after, "c", "b")
+    found = audited(tmp_path, records, records)
+    assert totals(found) == (5, *expected_totals([*WARM, *own, advice, after])[1:])
+    assert (found.rows[3].model, found.rows[3].billed.uncached) == (OPUS, 9900)
+    assert (found.conversations, found.compactions, found.findings) == (1, 0, [])
+
+
+@pytest.mark.parametrize("log", ["transcript", "requests"])
+def test_a_compaction_on_the_server_is_billed_and_is_no_miss(tmp_path, log):
+    own, summary = Call(40, 0, 6000), Call(40, 9500, 0, 300, 900)
+    message = in_passes([own], anthropic_usage(summary) | {"type": "compaction"})
+    records = then(own, message=message)
+    if log == "requests":
+        usages = [*map(anthropic_usage, WARM), message["usage"]]
+        records = [{"request": messages_request(at) | {"model": SONNET}, "usage": usages[at]} for at in range(3)]
+    found = audited(tmp_path, records)
+    assert totals(found) == expected_totals([*WARM, own, summary])
+    assert (found.conversations, found.compactions, found.misses) == (1, 1, 0)
+
+
+def test_a_gateway_that_gives_every_reply_the_same_id(tmp_path):
+    def session(name):
+        return claude_code(CALLS, name, sessionId=name, message={"id": "msg_0", "stop_reason": "end_turn"})
+
+    found = audited(tmp_path, session("a"), session("b"), session("a"))
+    assert totals(found) == expected_totals(CALLS * 2)
+    assert [row.follows for row in found.rows] == [None, 1, 2, 3, None, 5, 6, 7]
+
+
+def test_qwen_codes_chat_is_not_taken_for_one_without_calls(tmp_path):
+    line = {"uuid": "1", "parentUuid": None, "sessionId": "s", "type": "assistant", "message": {"parts": []}}
+    with pytest.raises(LogError, match="unknown format"):
+        audited(tmp_path, [line | {"usageMetadata": {"promptTokenCount": 9000}}])
+
+
 # Codex
 
 
@@ -232,6 +280,49 @@ def test_the_count_after_a_compaction_is_no_call(tmp_path):
     assert (len(found.rows), found.compactions, found.findings) == (3, 1, [])
 
 
+def usage_record(call, response):
+    usage = {"input_tokens": call.total, "cached_input_tokens": call.read, "output_tokens": call.output}
+    return codex_line(call.at + 2, "token_usage_record", response_id=response, usage=usage)
+
+
+def recorded_turns(calls, earlier=(), place=2):
+    records = codex_turns(calls, earlier)
+    for index, call in reversed(list(enumerate(calls))):
+        records.insert(4 * index + place, usage_record(call, f"resp {call.at}"))
+    return records
+
+
+@pytest.mark.parametrize("place", [2, 3], ids=["record first", "count first"])
+def test_a_call_with_a_record_and_a_count_counts_once(tmp_path, place):
+    found = audited(tmp_path, codex([]) + recorded_turns(CALLS, place=place))
+    assert totals(found) == expected_totals(CALLS)
+    assert [row.follows for row in found.rows] == [None, 1, 2, 3]
+
+
+def test_a_remote_compaction_and_an_interrupted_turn_have_only_their_records(tmp_path):
+    summary, interrupted = Call(30, 9500, 0, 200, 900), Call(60, 9800, 0, 100)
+    records = [
+        *codex([]),
+        *recorded_turns(WARM),
+        usage_record(summary, "resp_c"),
+        codex_line(33, "compacted", compaction_response_id="resp_c"),
+        *recorded_turns([COLD], earlier=WARM),
+        usage_record(interrupted, "resp_i"),
+    ]
+    found = audited(tmp_path, records, records)
+    assert totals(found) == expected_totals([*WARM, summary, COLD, interrupted])
+    assert ([row.is_compaction for row in found.rows], found.compactions) == ([False, False, True, True, False], 1)
+    assert found.findings == []
+
+
+def test_a_sub_agents_own_lines_begin_where_its_header_says(tmp_path):
+    copied, own = [line | {"timestamp": iso(100)} for line in recorded_turns(WARM)], [Call(97.5, 0, 9900)]
+    header = {"id": "t2", "parent_thread_id": "t1", "subagent_history_start_ordinal": len(copied) + 1}
+    records = [codex_line(100, "session_meta", **header), *copied, *recorded_turns(own, earlier=WARM)]
+    numbered = [line | {"ordinal": ordinal} for ordinal, line in enumerate(records)]
+    assert totals(audited(tmp_path, numbered)) == expected_totals(own)
+
+
 @pytest.mark.parametrize(("read", "is_miss"), [(17_000, False), (9000, True)])
 def test_an_automatic_cache_may_read_a_little_less(tmp_path, read, is_miss):
     calls = [Call(0, 0, 0, 20_000, model="gpt-5.4"), Call(9, read, 0, 21_000 - read, model="gpt-5.4")]
@@ -259,6 +350,32 @@ def test_a_prompt_that_halves_was_compacted(tmp_path):
 
 def test_a_fork_of_pi_counts_its_copies_only_without_the_parent(tmp_path):
     assert totals(audited(tmp_path, pi(WARM), pi(CALLS, "p2"))) == expected_totals(CALLS)
+
+
+def test_pis_printed_events_count_each_reply_once(tmp_path):
+    records = pi([])
+    for line in pi(CALLS)[1:]:
+        begun = line["message"] | {"usage": line["message"]["usage"] | {"output": 1}}
+        records += [{"type": kind, "message": begun} for kind in ("message_start", "message_update")]
+        records += [{"type": kind, "message": line["message"]} for kind in ("message_end", "turn_end")]
+    assert totals(audited(tmp_path, records)) == totals(audited(tmp_path, records, pi(CALLS))) == expected_totals(CALLS)
+
+
+@pytest.mark.parametrize(
+    ("line", "causes", "compactions"),
+    [
+        ({"type": "usage", "kind": "cache_warm"}, [None, None, "unknown"], 0),
+        ({"type": "compaction"}, [None, None, None], 1),
+        ({"type": "branch_summary"}, [None, None, "expired"], 0),
+    ],
+)
+def test_what_pi_spends_between_replies(tmp_path, line, causes, compactions):
+    calls = [Call(0, 0, 9000), Call(280, 9000, 0), Call(500, 0, 9400)]
+    records = pi(calls)
+    records[2] |= line | {"timestamp": iso(280), "usage": records[2]["message"]["usage"], "message": None}
+    found = audited(tmp_path, records)
+    assert (totals(found), {row.model for row in found.rows}) == (expected_totals(calls), {SONNET})
+    assert ([row.cause for row in found.rows], found.compactions) == (causes, compactions)
 
 
 def test_a_changed_thinking_level_is_seen(tmp_path):

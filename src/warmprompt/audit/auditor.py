@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import LogError, PromptError, RequestError
+from ..plain import Json
 from .by_request import RequestAuditor
 from .by_usage import UsageAuditor
 from .entries import LogEntry, Skipped
 from .folders import Place
+from .passes import calls_of, note_passes
 from .readers import NotALog, read_log
 from .results import Audit, Row, Source
 from .totals import add_up
@@ -39,13 +41,28 @@ class Auditor:
         elif item.id in self._counted:  # a copy, which may have been made when the reply was further on
             row = self._counted[item.id]
             row.output = max(row.output or 0, item.output or 0)
-        elif (new := self._audited(item)) and item.id:
-            self._counted[item.id] = new
+        else:
+            billed_apart = note_passes(item)
+            new = self._audited(item)
+            if new and item.id:
+                self._counted[item.id] = new
+            if new and billed_apart:
+                self._add_passes(billed_apart, item, new)
 
     def finish(self) -> Audit:
         self._requests.finish()
         add_up(self.audit, what_if=self._what_if)
         return self.audit
+
+    def _add_passes(self, passes: list[Json], entry: LogEntry, main: Row) -> None:
+        for item in calls_of(passes, entry, model=main.model):
+            if isinstance(item, Skipped):
+                self.audit.skipped.append(item)
+            elif item.counts and item.counts.total:
+                row = self._usage.add(item, item.counts)
+                row.conversation = main.conversation
+                if row.is_compaction:  # the two are one compaction
+                    row.follows = main.number
 
     def _audited(self, entry: LogEntry) -> Row | None:
         if entry.warning:

@@ -240,6 +240,8 @@ class RequestAuditor:
                 as_first=case.first_miss() if could_share else None,
             )
             self._twins.append(twin)
+        elif "compacted" in entry.incidents:
+            row.is_compaction, row.compaction_cost = True, loss_of(rates, row.billed, row.billed.total)
         elif (miss := case.follow_up_miss()) and miss.difference and is_compaction(request, parent):
             row.is_compaction = True
             row.compaction_cost = loss_of(rates, row.billed, miss.changed + miss.billed_again)

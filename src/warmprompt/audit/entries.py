@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -43,6 +43,7 @@ class LogEntry(Struct, kw_only=True):
     response_id: str | None = None
     usage: Json | None = None  #: As the provider wrote it.
     counts: Usage | None = None  #: In place of `usage`, where the format counts in a way of its own.
+    passes: list[Any] | None = None  #: Anthropic's `iterations`, beside `counts`.
     output: int | None = None  #: Tokens, reasoning included.
     reported_cause: Cause | None = None  #: From the provider's diagnostics.
     incidents: frozenset[Incident] = frozenset()

@@ -24,7 +24,7 @@ from ..usage import Usage
 if TYPE_CHECKING:
     from ..clients.proxy.incoming import Target
 
-_EXTRAS = {"proxy": ("httpx2", "platformdirs", "starlette", "uvicorn", "zstandard"), "redis": ("redis",)}
+_EXTRAS = {"proxy": ("httpx2", "platformdirs", "starlette", "uvicorn"), "redis": ("redis",)}
 _REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 _REDIS_SECONDS = 0.5
 

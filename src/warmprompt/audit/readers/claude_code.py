@@ -42,12 +42,14 @@ class _Usage(Struct):
     output_tokens: Count | None = None
     server_tool_use: _ServerTools | None = None
     speed: str | None = None
+    iterations: list[Any] | None = None
 
 
 class _Message(Struct):
     id: str | None = None
     model: str | None = None
     usage: _Usage | None = None
+    stop_reason: str | None = None
     diagnostics: Any = None
     context_management: Any = None
 
@@ -102,6 +104,7 @@ class _Transcript:
         self._file = file
         self._by_uuid: dict[str | None, _Position] = {}
         self._newest: dict[str, _Position] = {}  # by conversation
+        self._latest_use: dict[str, str] = {}  # the call, for each message id that several have
         self.replies: dict[str, _Reply] = {}
 
     def add(self, number: int, line: _Line) -> None:
@@ -137,9 +140,9 @@ class _Transcript:
         """Return the position below a line."""
         message = line.message
         if line.type == "assistant" and isinstance(message, _Message) and (usage := message.usage):
-            if not (usage.input_tokens or usage.cache_read_input_tokens or usage.cache_creation_input_tokens):
+            if not _input(usage):
                 return position  # a local message, or a block whose usage comes later
-            call = message.id or line.uuid or f"{self._file}:{number}"
+            call = self._call_of(message.id, line.uuid or f"{self._file}:{number}", usage, position)
             if reply := self.replies.get(call):
                 message.diagnostics = message.diagnostics or reply.latest.diagnostics
                 reply.latest, reply.usage = message, usage
@@ -152,6 +155,26 @@ class _Transcript:
             return _Position(position.conversation, position.call, line.timestamp, position.is_compacted)
         return replace(position, is_compacted=True) if line.subtype in _COMPACTIONS else position
 
+    def _call_of(self, message_id: str | None, line_id: str, usage: _Usage, position: _Position) -> str:
+        """Name the call of a reply's line. Some gateways give every reply the same id."""
+        if not message_id:
+            return line_id
+        call = self._latest_use.get(message_id, message_id)
+        reply = self.replies.get(call)
+        if reply and reply.latest.stop_reason and position.asked and _input(reply.usage) != _input(usage):
+            call = self._latest_use[message_id] = f"{message_id} {line_id}"
+        return call
+
+    def id_of(self, call: str | None) -> str | None:
+        """Return what a call is known by in all files. An id that is used again here is used in others too."""
+        if call is not None and call in self._latest_use:
+            return f"{call} {self.replies[call].first.uuid}"
+        return call
+
+
+def _input(usage: _Usage) -> int:
+    return (usage.input_tokens or 0) + (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
+
 
 def _read(file: str, records: Records) -> Entries:
     transcript = _Transcript(file)
@@ -160,10 +183,12 @@ def _read(file: str, records: Records) -> Entries:
     # The working folder moves with each `cd`, so a session's first one stands for its project.
     projects: dict[str | None, str | None] = {}
     for call, reply in transcript.replies.items():
-        yield _entry(file, call, reply, project=projects.setdefault(reply.outer.session_id, reply.outer.cwd))
+        entry = _entry(file, reply, project=projects.setdefault(reply.outer.session_id, reply.outer.cwd))
+        entry.id, entry.follows = transcript.id_of(call), transcript.id_of(reply.position.call)
+        yield entry
 
 
-def _entry(file: str, call: str, reply: _Reply, *, project: str | None) -> LogEntry:
+def _entry(file: str, reply: _Reply, *, project: str | None) -> LogEntry:
     line, usage = reply.first, reply.usage
     long = usage.cache_creation.ephemeral_1h_input_tokens if usage.cache_creation else None
     entry = LogEntry(
@@ -172,9 +197,8 @@ def _entry(file: str, call: str, reply: _Reply, *, project: str | None) -> LogEn
         model=reply.latest.model,
         options=(("speed", usage.speed),) if usage.speed else (),
         counts=Usage(usage.cache_read_input_tokens, usage.cache_creation_input_tokens, usage.input_tokens, long),
+        passes=usage.iterations,
         output=usage.output_tokens,
-        id=call,
-        follows=reply.position.call,
         conversation=reply.position.conversation,
         agent=NAME,
         is_subagent=bool(line is not reply.outer or line.is_sidechain or line.agent_id or line.streamed_agent_id),
@@ -200,7 +224,8 @@ def _note_incidents(entry: LogEntry, reply: _Reply) -> None:
 
 def _recognises(record: Json) -> bool:
     if "sessionId" in record and "parentUuid" in record:
-        return True
+        # Qwen Code has the same tree, around messages of Gemini's form.
+        return "systemPayload" not in record and "parts" not in object_at(record, "message")
     if record["type"] in _OPENING_LINES:
         return not record.keys().isdisjoint(("leafUuid", "messageId", "sessionId"))
     return record["type"] == "assistant" and "usage" in object_at(record, "message")

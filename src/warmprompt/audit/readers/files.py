@@ -29,7 +29,7 @@ _JSON_LINE = re.compile(rb"""^[ \t]*(?:\{|\["[^\n]*\{)""", re.MULTILINE)
 _TO_CONVERT = (
     ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "UTF-16 text. Save it as UTF-8"),
     ((b"PK\x03\x04",), "a zip archive. Unpack it first"),
-    ((b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh"), "compressed, but not with gzip. Unpack it first"),
+    ((b"\xfd7zXZ", b"BZh"), "compressed, but not with gzip or zstd. Unpack it first"),
 )
 _LOOKS = (
     (rb"%PDF", "a PDF document"),
@@ -58,14 +58,27 @@ def opened(file: str, progress: Callable[[int], object] | None) -> Iterator[Cont
     with Path(file).open("rb") as disk:
         source = _Source(disk, progress)
         stream = io.BufferedReader(source, _BUFFER_BYTES)
-        if stream.peek().startswith(b"\x1f\x8b"):
-            source = _Source(gzip.GzipFile(fileobj=stream))
+        if unpacked := _unpacked(stream):
+            source = unpacked
             stream = io.BufferedReader(source, _BUFFER_BYTES)
         if stream.peek().startswith(codecs.BOM_UTF8):
             stream.read(len(codecs.BOM_UTF8))
         if source.damage and not stream.peek():
             raise LogError(f"{file}: {source.damage}.")
+        if source.packing == "zstd" and not stream.peek():  # its reader ends without a word
+            raise LogError(f"{file}: the zstd data is empty or cut off.")
         yield Contents(_records(file, stream, head=stream.peek()), source)
+
+
+def _unpacked(stream: "io.BufferedReader[_Source]") -> "_Source | None":
+    if stream.peek().startswith(b"\x1f\x8b"):
+        return _Source(gzip.GzipFile(fileobj=stream), packing="gzip", errors=(gzip.BadGzipFile, zlib.error))
+    if stream.peek().startswith(b"\x28\xb5\x2f\xfd"):
+        import zstandard
+
+        reader = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
+        return _Source(reader, packing="zstd", errors=(zstandard.ZstdError,))
+    return None
 
 
 def _records(file: str, stream: IO[bytes], head: bytes) -> Iterable[tuple[int, Any]]:
@@ -90,10 +103,17 @@ def _records(file: str, stream: IO[bytes], head: bytes) -> Iterable[tuple[int, A
 
 
 class _Source(io.RawIOBase):
-    """Fills whole buffers, even from a pipe, and ends at damaged gzip data without losing what came before."""
+    """Fills whole buffers, even from a pipe, and ends at damaged compressed data without losing what came before."""
 
-    def __init__(self, stream: io.BufferedIOBase, progress: Callable[[int], object] | None = None) -> None:
-        self.stream = stream
+    def __init__(
+        self,
+        stream: Any,
+        progress: Callable[[int], object] | None = None,
+        *,
+        packing: str = "",
+        errors: tuple[type[Exception], ...] = (),
+    ) -> None:
+        self.stream, self.packing, self.errors = stream, packing, errors
         self.progress = progress
         self.damage: str | None = None
 
@@ -106,9 +126,9 @@ class _Source(io.RawIOBase):
             while not self.damage and filled < len(view) and (count := self.stream.readinto1(view[filled:])):
                 filled += count
         except EOFError:
-            self.damage = "the gzip data is cut off"
-        except (gzip.BadGzipFile, zlib.error):
-            self.damage = "the gzip data is damaged"
+            self.damage = f"the {self.packing} data is cut off"
+        except self.errors:
+            self.damage = f"the {self.packing} data is damaged"
         if self.progress and filled:
             self.progress(filled)
         return filled

@@ -1,4 +1,7 @@
-"""pi's sessions. From version 2 on their lines form a tree, and a fork copies its parent's lines with their times."""
+"""pi's sessions. From version 2 on their lines form a tree, and a fork copies its parent's lines with their times.
+
+Newer releases also record the usage of summaries and of the calls that keep the cache warm.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,9 @@ from .decoding import Records
 from .fields import Count, object_at, set_time
 
 NAME = "pi"
+#: `pi --mode json` prints a reply at its start, at each update and twice at its end.
+_WHOLE_MESSAGES = ("message", "message_end")
+_WITH_OWN_USAGE = ("usage", "compaction", "branch_summary")
 
 
 class _Usage(Struct, rename="camel"):
@@ -39,12 +45,16 @@ class _Line(Struct, rename="camel"):
     cwd: str | None = None
     thinking_level: str | None = None
     message: _Message | None = None
+    kind: str | None = None
+    model: str | None = None
+    usage: _Usage | None = None
 
 
 class _Position(NamedTuple):
     """What is known at one line of the tree."""
 
     call: str | None = None  #: The id of the last call above it.
+    model: str | None = None  #: Of that call.
     thinking_level: str | None = None
     incidents: frozenset[Incident] = frozenset()
 
@@ -63,16 +73,23 @@ def _read(file: str, records: Records) -> Entries:
             position = position._replace(incidents=frozenset({"compacted"}))
         elif line.type == "thinking_level_change":
             position = position._replace(thinking_level=line.thinking_level)
-        elif entry := _call(line, position, file=file, number=number):
+        if entry := _call(line, position, file=file, number=number):
             entry.conversation, entry.project = header.id or file, header.cwd
-            position = _Position(call=entry.id, thinking_level=position.thinking_level)
+            if line.type == "compaction":
+                position = position._replace(call=entry.id)
+            elif line.type in _WHOLE_MESSAGES or line.kind == "cache_warm":
+                position = _Position(call=entry.id, model=entry.model, thinking_level=position.thinking_level)
+            else:  # it has a prompt of its own
+                entry.follows, entry.incidents = None, frozenset()
             yield entry
         if line.id:
             by_id[line.id] = position
 
 
 def _call(line: _Line, position: _Position, *, file: str, number: int) -> LogEntry | None:
-    message = line.message
+    message = line.message if line.type in _WHOLE_MESSAGES else None
+    if line.type in _WITH_OWN_USAGE:
+        message = _Message(role="assistant", model=line.model or position.model, usage=line.usage)
     if message is None or message.role != "assistant" or message.usage is None:
         return None
     usage, started = message.usage, message.timestamp or line.timestamp
@@ -89,7 +106,7 @@ def _call(line: _Line, position: _Position, *, file: str, number: int) -> LogEnt
         counts=counts,
         output=usage.output,
         incidents=position.incidents,
-        id=f"pi {started} {line.timestamp} {counts.total} {usage.output}",  # version 1 has no ids
+        id=f"pi {started} {counts.total} {usage.output}",  # version 1 has no ids
         follows=position.call,
         agent=NAME,
     )
@@ -104,7 +121,7 @@ def _recognises(record: Json) -> bool:
 
 
 def _is_call(record: Json) -> bool:
-    return object_at(record, "message").get("role") == "assistant"
+    return object_at(record, "message").get("role") == "assistant" or "usage" in record
 
 
 FORMAT = LogFormat(
