@@ -70,6 +70,11 @@ class Profile:
     refuses_markers: bool = False  #: A request with a marker is refused, so even the caller's are removed.
     clear_at: bool = False  #: Opt-in: Anthropic's beta for system messages that are in view for one turn.
 
+    @property
+    def follows_notes(self) -> bool:
+        """Whether the model is trusted to prefer a note to the old copy that stays in view."""
+        return not self.latest_up_to
+
     def lifetime(self, name: str | None) -> Lifetime:
         """The lifetime of this name, or the default where the model has no such."""
         return next((lifetime for lifetime in self.lifetimes if lifetime.name == name), self.lifetimes[0])
@@ -176,6 +181,11 @@ _FAMILIES: tuple[tuple[str, Family], ...] = (
 
 #: Behind an unknown name on these APIs there may be a Claude model. Messages always takes a plain marker.
 _UNKNOWN: dict[str, _Facts] = {"anthropic": _QWEN | {"binds_thinking": True}, "bedrock": {"binds_thinking": True}}
+#: Makers that the table has no facts of. Their models are no Claude, and none is known to bind thinking.
+_OTHER_MAKERS = re.compile(
+    r"minimax|llama|gemma|gpt-oss|nemotron|granite|cohere|command-[ar]\b|jamba|palmyra|titan|\bphi-?\d|olmo|smollm"
+    r"|\bmimo|doubao|\bseed-|ernie|hunyuan|longcat|\bstep-\d|moonshot"
+)
 _SELF_HOSTED: _Facts = {"read_price": 0.0, "holds_history": False, "notes_first": True}
 #: A gateway may move later system messages to the top, and passes on only the common fields.
 _GATEWAY: _Facts = {"marks_tools": False, "system_notes": False, "allowed_tools": False, "collapses_runs": False}
@@ -214,6 +224,8 @@ def profile_for(model: str, api: str, route: str = "direct", overrides: Mapping[
 def _listed(model: str, api: str, route: str) -> Profile:
     name = _table_name(model)
     facts = next((facts for pattern, facts in MODELS if re.search(pattern, name)), _UNKNOWN.get(api, {}))
+    if facts is _UNKNOWN.get(api) and _OTHER_MAKERS.search(name):
+        facts = facts | {"binds_thinking": False}
     if route == "self-hosted":
         kept = facts.keys() & {"tokenizer", "window", "notes_after_results", "note_role", "user_turn_hides_reasoning"}
         return Profile(**_SELF_HOSTED, **{key: facts[key] for key in kept})

@@ -7,7 +7,7 @@ import openai
 import pytest
 from clients.provider import Provider, thoughts
 from core.chats import WORKSHOP, Service, on_each_target
-from support import GPT, OPUS, SONNET, assistant, flat, prose, said, text, tool, user
+from support import GPT, OPUS, SONNET, assistant, flat, prose, said, text, thinking, tool, user
 
 from warmprompt import Prompt, Section, coding_agent, wrap
 
@@ -106,6 +106,50 @@ def test_instructions_do_not_pile_up_in_a_history_that_the_server_holds():
             model=GPT, instructions=with_manual(number), input="Go on.", previous_response_id=last
         ).id
         assert pages_in(json.dumps(provider.view)) == [number]
+
+
+class HeldChat:
+    """A chat on Responses whose history the server holds, under a section that changes on each call."""
+
+    def __init__(self, model, held_by="previous_response_id"):
+        self.provider, self.model, self.held_by = Provider(), model, held_by
+        self.id = "conv_1" if held_by == "conversation" else None
+        self.prompt = Prompt([Section("page", lambda: f"page-{self.page}", scope="turn")])
+
+    def ask(self, page, mode="on"):
+        self.page = page
+        client = wrap(self.provider.client(openai.OpenAI), "chat", prompt=self.prompt, route="direct", mode=mode)
+        reply = client.responses.create(model=self.model, input="Go on.", **{self.held_by: self.id})
+        self.id = self.id if self.held_by == "conversation" else reply.id
+        return json.dumps(self.provider.view)
+
+
+def test_a_model_that_old_copies_mislead_gets_new_instructions_where_the_server_holds_the_history():
+    chat = HeldChat("grok-4")
+    assert [pages_in(chat.ask(number)) for number in range(4)] == [[0], [1], [2], [3]]
+
+
+@pytest.mark.parametrize("held_by", ["previous_response_id", "conversation"])
+def test_notes_that_a_server_holds_are_retracted_once_on_leaving_and_restated_on_return(held_by):
+    chat = HeldChat(GPT, held_by)
+    chat.ask(0)
+    chat.ask(1)
+    chat.ask(2, mode="off")
+    seen = chat.ask(3, mode="off")
+    assert seen.count("it no longer applies") == 1
+    assert seen.index("it no longer applies") > seen.index("page-1")
+    assert "page-3" in chat.provider.bodies[-1]["instructions"]
+    chat.ask(1)
+    assert "page-1" in json.dumps(chat.provider.bodies[-1]["input"])
+
+
+def test_another_makers_model_on_messages_sees_no_old_copy_beside_its_thinking():
+    history = [user("Begin.")]
+    chat = Prompt([Section("page", lambda: f"page-{len(history) // 2}", scope="turn")]).start(api="anthropic")
+    for number in range(3):
+        sent = chat.prepare({"model": "MiniMax-M3", "max_tokens": 9, "messages": history})
+        assert (pages_in(json.dumps(sent)), len(thoughts(sent))) == ([number], number)
+        history += [assistant([thinking(f"thought {number}"), text("Done.")]), user("Go on.")]
 
 
 def converse_about_pages(**options):

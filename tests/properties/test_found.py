@@ -67,6 +67,21 @@ def test_a_side_call_does_not_cost_the_main_line_its_thinking():
     assert "mine" in str(agent.send())
 
 
+@pytest.mark.parametrize("shares_history", [False, True])
+def test_a_rewrite_section_that_changes_for_a_side_call_and_back_costs_the_main_line_nothing(shares_history):
+    grant, history = ["read"], [user("Begin.")]
+    section = Section("grant", lambda: grant[-1], scope="turn", delivery="rewrite", reason="It grants rights.")
+    chat = Prompt([section]).start(api="openai-chat")
+    first = chat.prepare({"model": GPT, "messages": history})
+    history += [assistant("Done.")]
+    grant.append("write")
+    chat.prepare({"model": GPT, "messages": [*history * shares_history, user("Give this a title.")]})
+    grant.append("read")
+    third = chat.prepare({"model": GPT, "messages": [*history, user("Go on.")]})
+    assert third["messages"][0] == first["messages"][0]
+    assert [event for event in chat.layout().events if event.kind == "rebuild"] == []
+
+
 def test_the_attempt_that_the_history_went_on_from_keeps_its_note():
     agent = Agent()
     agent.send()

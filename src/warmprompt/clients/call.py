@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..conversation.live import LiveState
-from ..conversation.plain_request import plain_request, thinking_in
+from ..conversation.plain_request import plain_request, thinking_in, with_held_text_retracted
 from ..conversation.setup import Setup
 from ..conversation.stages.finish import Prepared
 from ..errors import NoMessagesError, RequestError
@@ -256,7 +256,7 @@ def _adds_to_prompt(prepared: Prepared) -> bool:
     update, sent = prepared.update, prepared.branch.sent[-1]
     if not (update.keeps_head and prepared.request.is_inline) or prepared.request.mode.stored:
         return True
-    return bool(sent.note or sent.latest or sent.scoped or sent.tools or sent.removed_thinking)
+    return bool(sent.note or sent.latest or sent.turn_scoped or sent.tools or sent.removed_thinking)
 
 
 async def _as_written(origin: _Origin, session: Session) -> Call:
@@ -264,6 +264,11 @@ async def _as_written(origin: _Origin, session: Session) -> Call:
         live = session.by_api.get(origin.endpoint.api) or LiveState()
         live.touch(path for other in session.by_api.values() for path in other.state.touched)
     plain = await plain_request(origin.body, origin.setup, live, can_wait=origin.sessions.is_async)
+    if origin.endpoint.purpose == "turn" and (retracted := with_held_text_retracted(plain, origin.setup, live.state)):
+        plain = retracted
+        if plain.get("conversation"):  # its id stays, and must no longer stand for what our notes said
+            session.restart(origin.endpoint.api)
+            await origin.sessions.push(session)
     return Call(plain, is_unchanged=plain is origin.body, origin=origin)
 
 

@@ -12,7 +12,7 @@ from ..plain import Json
 ENTRY_VERSION = 1
 
 
-class Entry(NamedTuple):
+class StoredSession(NamedTuple):
     """What workers share of one conversation id."""
 
     name: str
@@ -28,7 +28,7 @@ def encode(name: str, calls: int, spent: float, dumps: Mapping[str, str]) -> byt
     return f"[{fields},{{{by_api}}}]".encode()
 
 
-def decode(stored: bytes, expected_name: str) -> Entry:
+def decode(stored: bytes, expected_name: str) -> StoredSession:
     """Read an entry. It raises if that is damaged, of a newer format, or another conversation's."""
     version, *row = json.loads(stored)
     if version != ENTRY_VERSION:
@@ -36,4 +36,4 @@ def decode(stored: bytes, expected_name: str) -> Entry:
     name, calls, spent, dumps = row
     if name != expected_name:
         raise StateError("It belongs to another conversation.")
-    return Entry(name=name, calls=int(calls), spent=float(spent), dumps=dumps)
+    return StoredSession(name=name, calls=int(calls), spent=float(spent), dumps=dumps)

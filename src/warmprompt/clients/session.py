@@ -14,7 +14,7 @@ from ..conversation.state.dump import Dumper, load
 from ..conversation.state.state import State
 from ..events import logger
 from ..profiles import Api
-from .entry import Entry, decode, encode
+from .entry import StoredSession, decode, encode
 from .stores.base import StoreAccess
 
 #: Touched paths, and invalidated sections with their counts, in order. No history shows them, so no race may drop one.
@@ -127,7 +127,7 @@ class Session:
             self.clear()
         self.stored = stored
 
-    def _take_over(self, entry: Entry) -> None:
+    def _take_over(self, entry: StoredSession) -> None:
         """Calls that are in flight here can still be recorded afterwards."""
         unsaved = _beyond(self._signals(), self._stored_signals)
         self.by_api = {api: self.by_api.get(api) or LiveState() for api in entry.dumps}

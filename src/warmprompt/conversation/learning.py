@@ -14,7 +14,7 @@ from ..usage import Usage
 from ..wire.base import Reply
 from .content.arrangement import learn_head
 from .content.history import fingerprints
-from .content.thinking import Binding, Summary
+from .content.thinking import Summary, ThinkingBinding
 from .reports.costs import charge_sections
 from .setup import Setup
 from .stages.finish import Prepared
@@ -97,14 +97,14 @@ def add_to_receipt(state: State, branch: Branch, reply: Reply) -> None:
         _mark_answered(state.traces[-1], reply)
 
 
-def _bindings_of(reply: Reply, sent: SentRequest) -> dict[int, Binding]:
+def _bindings_of(reply: Reply, sent: SentRequest) -> dict[int, ThinkingBinding]:
     """What each thinking block of a reply is bound to, so that an edit within the reply is noticed too."""
-    bindings: dict[int, Binding] = {}
+    bindings: dict[int, ThinkingBinding] = {}
     previous = sent.last_thinking
     for signature, before in zip(reply.signatures, reply.before_thinking, strict=False):
         if not signature or short_digest(signature) == previous or sent.prefix == PREFIX_OF_BRANCH:
             break
-        binding = Binding(reduce(fold, before, sent.prefix), previous)
+        binding = ThinkingBinding(reduce(fold, before, sent.prefix), previous)
         previous = short_digest(signature)
         bindings[previous] = binding
     return bindings

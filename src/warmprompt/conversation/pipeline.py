@@ -1,4 +1,8 @@
-"""What happens to a request, from top to bottom. Each stage takes frozen values and returns one."""
+"""What happens to a request, from top to bottom. Each stage takes the results before it, and returns a frozen one.
+
+`Conversation.prepare` and `clients.call.begin` come here through `LiveState.lay_out`. Nothing is remembered until they
+pass the result to `LiveState.commit`: what `observe` learns goes into a copy of the prompt's habit.
+"""
 
 from __future__ import annotations
 
@@ -41,11 +45,13 @@ async def lay_out(
     rebuild = reason_to_start_anew(request, match, setup, state)
     values = await evaluate(request, match, setup, state, evaluation, refresh=bool(rebuild and rebuild.refreshes))
     observed = observe(request, match, values, setup, state)
-    update = rebuild or plan_update(request, match, values, observed, setup)
-    if isinstance(update, Rebuild):
-        if update is not rebuild:  # it is the values that call for a new head, which then gets fresh snapshots
+    plan = rebuild or plan_update(request, match, values, observed, setup)
+    if isinstance(plan, Rebuild):
+        if rebuild is None:  # it is the values that call for a new head, which then gets fresh snapshots
             values = await evaluate(request, match, setup, state, evaluation, refresh=True)
-        update = plan_new_head(request, match, values, observed, setup, update)
+        update = plan_new_head(request, match, values, observed, setup, plan)
+    else:
+        update = plan
     evaluation.warn_of_drift()
     history = edit_history(request, match, observed, update, setup=setup, state=state, work=work)
     rendered = render(request, update, history, work)

@@ -15,13 +15,20 @@ from ..plain import Json
 from ..wire import wire_for
 from ..wire.base import Parts, Wire, field
 from ..wire.copying import Copier
-from ..wire.history_modes import InThread
+from ..wire.history_modes import AfterResponse, InConversation, InThread
 from .content.history import KeyMemory, MessageReader
 from .content.system import is_attribution, system_message
 from .content.thinking import ThinkingRules, check_thinking, head_key, signatures_in
 from .content.tools import deferred_tools, tool_blocks
 from .live import LiveState
 from .setup import Setup
+from .stages.match.on_server import held_by_server
+from .state.state import State
+
+_RETRACTION = (
+    "From here on, each request's instructions are current. "
+    "Where a <prompt-section> or <prompt-update> above differs from them, it no longer applies."
+)
 
 
 async def plain_request(body: Json, setup: Setup, live: LiveState, *, can_wait: bool) -> Json:
@@ -50,6 +57,33 @@ async def plain_request(body: Json, setup: Setup, live: LiveState, *, can_wait: 
     if system is parts.system_messages and messages is parts.messages:
         return body
     return wire.assemble(body, parts.tools, system, messages, profile)
+
+
+def with_held_text_retracted(body: Json, setup: Setup, state: State) -> Json | None:
+    """Return the request with a message that outdates the sections and notes that a server holds, if it holds any.
+
+    A note claims to override all else, and so would outrank `instructions` that have changed since.
+    """
+    if not state.branches or not (body.get("previous_response_id") or body.get("conversation")):
+        return None
+    wire = wire_for(setup.options.api)
+    try:
+        parts = wire.parse(body)
+        roles = [wire.role(dict(wire.mapping(item))) for item in parts.messages]
+    except (AttributeError, KeyError, TypeError, RequestError):
+        return None  # the provider can say what is wrong
+    if not isinstance(parts.history, AfterResponse | InConversation):
+        return None
+    held = held_by_server(parts.history, state.branches, needs_record=True)
+    has_notes = any(each.lasting for each in (*held.sent, *held.unsure))
+    has_sections = held.branch is not None and held.branch.head.is_held and bool(setup.definition.sections)
+    if not (has_notes or has_sections):
+        return None
+    at = len(roles)
+    while at and roles[at - 1] == "system":  # a directive, such as one to compact, stays last
+        at -= 1
+    retraction = wire.message("system", [wire.text(_RETRACTION)])
+    return body | {"input": [*parts.messages[:at], retraction, *parts.messages[at:]]}
 
 
 def thinking_in(body: Json, setup: Setup) -> list[int]:

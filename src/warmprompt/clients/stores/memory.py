@@ -1,4 +1,4 @@
-"""The store of one process. It keeps live sessions, so nothing is encoded."""
+"""The store of one process. It keeps live sessions, so nothing is encoded, and it is no `Store` of bytes."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ class Addition(NamedTuple):
     message_count: int  #: The messages before it.
     note: tuple[Change, ...] = ()
     latest: tuple[Change, ...] = ()
-    scoped: tuple[Change, ...] = ()  #: Under `clear_at`: always sent again, but in view for one turn only.
+    turn_scoped: tuple[Change, ...] = ()  #: Under `clear_at`: always sent again, but in view for one turn only.
     tools: ToolChange | None = None
     explains: bool = False  #: The head does not say what a note is, so this one does.
 
@@ -127,8 +127,8 @@ class Annotator:
         if addition.tools:
             made += [Message.of(wire, each) for each in wire.tool_messages(addition.tools)]
         passing = [*user_latest, *system_latest]
-        if addition.scoped and as_system:
-            passing.append(joined(addition.scoped, wording))
+        if addition.turn_scoped and as_system:
+            passing.append(joined(addition.turn_scoped, wording))
             made.append(
                 Message.of(wire, wire.message("system", [wire.text(passing[-1])]) | {"clear_at": "next_user_message"})
             )
@@ -167,7 +167,7 @@ def _combined(first: Addition, second: Addition) -> Addition:
         message_count=first.message_count,
         note=first.note + second.note,
         latest=first.latest + second.latest,
-        scoped=first.scoped + second.scoped,
+        turn_scoped=first.turn_scoped + second.turn_scoped,
         tools=first.tools or second.tools,
         explains=first.explains or second.explains,
     )

@@ -25,7 +25,7 @@ def spans_to_move(
         volatility = habit.changing.get(key)
         if volatility and volatility.span and system.named_lines.isdisjoint(lines):
             tokens = policy.counter.text("\n".join(system.lines[lines.start : lines.stop]))
-            if policy.is_passing(tokens, volatility):
+            if policy.belongs_out_of_head(tokens, volatility):
                 moved.append(volatility.span)
                 line_count += len(lines)
     return tuple(sorted(moved)) if line_count < len(system.lines) else ()

@@ -46,9 +46,9 @@ class DeliveryPolicy:
         tokens = self.counter.text(passage.text)
         if is_turn and limit and tokens <= (max(limit, LARGE) if was_latest else limit):
             return True
-        return volatility is not None and self.is_passing(tokens, volatility, was_latest=was_latest)
+        return volatility is not None and self.belongs_out_of_head(tokens, volatility, was_latest=was_latest)
 
-    def is_passing(self, tokens: int, volatility: Volatility, *, was_latest: bool = False) -> bool:
+    def belongs_out_of_head(self, tokens: int, volatility: Volatility, *, was_latest: bool = False) -> bool:
         """Say whether text that has been seen to change belongs out of the head."""
         rate, share = volatility.rate, volatility.rate.chance()
         if not self.can_be_latest or (tokens > LARGE and self.can_note and not volatility.is_replaced_whole):
@@ -63,18 +63,18 @@ class DeliveryPolicy:
             is_often = rate.streak >= _LONG_STREAK or (share > _MOST_CALLS and rate.hits > _SEVERAL_CHANGES)
         if is_often:
             return True
-        if self.can_note and not self.profile.latest_up_to:
+        if self.can_note and self.profile.follows_notes:
             return False
         # With no note to be had, each change is a new head.
         return share * (self.history_tokens + tokens) > tokens + _ENVELOPE
 
-    def reason_to_rebuild(
+    def reason_against_note(
         self,
         changes: Sequence[Change],
         old: Mapping[str, Passage],
         new: Mapping[str, Passage],
         *,
-        is_passing: bool,
+        belongs_out_of_head: bool,
         by_line: bool,
     ) -> str | None:
         """Say why the changes of one section must not be a note. With `by_line`, each line is a text of its own."""
@@ -86,7 +86,7 @@ class DeliveryPolicy:
             return None
         if delivery == "latest":
             return "is to be latest-only, and has a copy in view" if self.can_be_latest else None
-        if is_passing:
+        if belongs_out_of_head:
             return "changes often, and is taken out of it"
         old_lines, new_lines = (
             Counter(line for each in texts.values() for line in units(each.text)) for texts in (old, new)
@@ -97,7 +97,7 @@ class DeliveryPolicy:
         if gone > LARGE and is_mostly_gone and new:
             return "is large and was replaced"
         is_a_few_lines = all(change.kind == "edited" for change in superseding) and not is_mostly_gone
-        if self.profile.latest_up_to and not (is_a_few_lines and whole > self.profile.latest_up_to):
+        if not self.profile.follows_notes and not (is_a_few_lines and whole > self.profile.latest_up_to):
             return "changed, and this model is misled by an old copy"
         return None
 

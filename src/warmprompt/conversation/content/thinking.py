@@ -22,7 +22,7 @@ from ...wire.base import Wire
 from .history import Message
 
 
-class Binding(NamedTuple):
+class ThinkingBinding(NamedTuple):
     """What stood before a thinking block when it was made."""
 
     prefix: int  #: The key of all but thinking.
@@ -37,7 +37,7 @@ class Summary(NamedTuple):
     prefix: int  #: Of all that was sent.
 
 
-class Place(NamedTuple):
+class NewThinking(NamedTuple):
     """Where a thinking block stands that has not been seen before."""
 
     message: int  #: The index of its message, among those that are sent.
@@ -55,10 +55,10 @@ class ThinkingRules:
     deferred_tools: Mapping[str, int]  #: Their digests. One joins the prefix when a message refers to it.
     binds: bool  #: The model checks bindings. If not, they are still learned, in case the model changes.
     omitted: frozenset[int]  #: Blocks that were left out once, and must stay out.
-    bindings: Mapping[int, Binding] = field(compare=False)
+    bindings: Mapping[int, ThinkingBinding] = field(compare=False)
     summaries: Mapping[int, Summary] = field(compare=False)
     #: Says whether a block with no binding is valid. None leaves it to an earlier block of the same reply, if any.
-    judge: Callable[[Place], bool | None] = field(compare=False)
+    judge: Callable[[NewThinking], bool | None] = field(compare=False)
     #: Says, by its message's index, whether a block stays that answers none of our requests.
     keeps_foreign: Callable[[int], bool] = field(compare=False)
 
@@ -72,7 +72,7 @@ class CheckedThinking(NamedTuple):
     #: Before each message, and after the last: the `prefix` and `previous` that a block made there would have.
     positions: list[tuple[int, int]]
     removed: frozenset[int]  #: Besides those that the rules have as omitted.
-    bindings: dict[int, Binding]  #: Of the blocks that were seen for the first time.
+    bindings: dict[int, ThinkingBinding]  #: Of the blocks that were seen for the first time.
 
 
 def head_key(blocks: Iterable[Block]) -> int:
@@ -126,7 +126,7 @@ class _Checker:
     prefix: int  #: The key of all so far but thinking.
     previous: int  #: The last thinking block that was kept, or 0.
     removed: set[int] = field(default_factory=set)
-    bindings: dict[int, Binding] = field(default_factory=dict)  #: Of the valid blocks that had none.
+    bindings: dict[int, ThinkingBinding] = field(default_factory=dict)  #: Of the valid blocks that had none.
     reply_prefixes: set[int] = field(default_factory=set)  #: The keys within the current reply, and at its start.
     reply_is_valid: bool | None = None  #: The verdict on the current reply's last thinking block, if it had one.
 
@@ -171,7 +171,7 @@ class _Checker:
                 return False
             elif signature not in seen:  # a gateway may give one block in two forms
                 seen.add(signature)
-                here = Binding(prefix, previous)
+                here = ThinkingBinding(prefix, previous)
                 is_valid = self.reply_is_valid = is_valid and self._is_valid(signature, here, index)
                 if signature not in self.rules.bindings and signature != previous:
                     found[signature] = here
@@ -180,12 +180,12 @@ class _Checker:
             self.bindings |= found
         return is_valid or not self.rules.binds
 
-    def _is_valid(self, signature: int, here: Binding, index: int) -> bool:
+    def _is_valid(self, signature: int, here: ThinkingBinding, index: int) -> bool:
         """Judge one block: by its binding, else by `judge`, else like the rest of its reply, else as foreign."""
         # A stand-in for a provider may sign every block alike. The binding is then the first one's.
         if signature != here.previous and (binding := self.rules.bindings.get(signature)):
             return binding.prefix == here.prefix and here.previous in (0, binding.previous)
-        verdict = self.rules.judge(Place(index, signature, self.reply_prefixes, here.previous))
+        verdict = self.rules.judge(NewThinking(index, signature, self.reply_prefixes, here.previous))
         if verdict is None:
             verdict = self.reply_is_valid
         return self.rules.keeps_foreign(index) if verdict is None else verdict

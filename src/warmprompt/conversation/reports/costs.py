@@ -129,7 +129,7 @@ def charge_sections(ledger: Ledger, prepared: Prepared, newest: Branch | None) -
     if is_retry and not changed:
         return
     write_price = prepared.request.profile.lifetime(marks[max(marks)]).write_price if marks else 1.0
-    for change in (*update.note, *update.latest, *update.scoped):
+    for change in (*update.note, *update.latest, *update.turn_scoped):
         tokens = prepared.request.counter.text(change.shown(update.head.wording))
         ledger.charge(change.passage.section, tokens, 1.0 if change.kind == "latest" else write_price)
     if match.branch and not (update.keeps_head or match.expired):

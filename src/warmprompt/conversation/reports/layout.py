@@ -129,7 +129,7 @@ def _sections(prepared: Prepared, definition: PromptDefinition) -> tuple[Section
     tokens = {name: sum(count(passage.text) for passage in mine) for name, mine in passages.items()}
     dynamic = sum(tokens[each.section.name] for each in placed if each.zone > 1)
     offsets = _offsets(prepared)
-    latest = {change.passage.section for change in (*update.latest, *update.scoped)} - {CALLERS_SYSTEM}
+    latest = {change.passage.section for change in (*update.latest, *update.turn_scoped)} - {CALLERS_SYSTEM}
     trimmed = {name.partition(":")[0] for name in prepared.values.allowances}
 
     def described(section: Section, zone: int, moved_by: str | None) -> SectionLayout:

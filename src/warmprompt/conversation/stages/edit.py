@@ -17,7 +17,7 @@ from ..content.clearing import Clearing, cleared, next_clearing
 from ..content.head import RenderedHead, render_head
 from ..content.history import Message, holds, indexes_with, reply_start
 from ..content.notes import Change, joined
-from ..content.thinking import CheckedThinking, Place, ThinkingRules, check_thinking, head_key, signatures_in
+from ..content.thinking import CheckedThinking, NewThinking, ThinkingRules, check_thinking, head_key, signatures_in
 from ..content.tools import deferred_tools, tool_blocks
 from ..setup import Setup
 from ..state.branches import PREFIX_OF_BRANCH, Digests, Receipt, SentRequest
@@ -151,9 +151,9 @@ def _additions(request: ParsedRequest, update: Update, earlier: Sequence[SentReq
     additions: list[Addition] = []
     is_explained = head_explains = bool(update.head.explains)
     for sent in earlier:
-        if sent.note or sent.tools or sent.scoped:
+        if sent.note or sent.tools or sent.turn_scoped:
             explains = bool(sent.note) and not is_explained
-            additions.append(Addition(sent.message_count, sent.note, (), sent.scoped, sent.tools, explains))
+            additions.append(Addition(sent.message_count, sent.note, (), sent.turn_scoped, sent.tools, explains))
             is_explained |= explains
         if sent.stays:
             additions.append(Addition(sent.latest_after, latest=sent.latest))
@@ -161,9 +161,11 @@ def _additions(request: ParsedRequest, update: Update, earlier: Sequence[SentReq
             is_explained = False
     if not request.is_inline:  # the server has those
         additions = []
-    if update.note or update.tools.change or update.scoped:
+    if update.note or update.tools.change or update.turn_scoped:
         explains = bool(update.note) and not is_explained
-        additions.append(Addition(request.reply_index, update.note, (), update.scoped, update.tools.change, explains))
+        additions.append(
+            Addition(request.reply_index, update.note, (), update.turn_scoped, update.tools.change, explains)
+        )
     if update.latest:
         additions.append(Addition(update.latest_after, latest=update.latest))
     return additions
@@ -246,7 +248,7 @@ def _this_request(
         last_thinking=last_thinking,
         removed_thinking=tuple(sorted(omitted)),
         note=update.note,
-        scoped=update.scoped,
+        turn_scoped=update.turn_scoped,
         tools=update.tools.change,
         latest=update.latest,
         latest_after=update.latest_after,
@@ -315,7 +317,7 @@ class _ThinkingEvidence:
             omitted |= {each for message in messages for each in signatures_in(message) if refused.holds(each)}
         return omitted
 
-    def _is_valid(self, place: Place) -> bool | None:
+    def _is_valid(self, place: NewThinking) -> bool | None:
         """Whether a block has the prefix of the request that it answers, or None if it answers none of ours."""
         history, match = self.request.messages, self.match
         # Notes add messages, so the index in the caller's history may be another.

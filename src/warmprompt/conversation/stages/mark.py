@@ -1,4 +1,4 @@
-"""Stage 8: place the cache markers that are expected to save more than they cost."""
+"""Stage 8: place the cache markers that are expected to save more than they cost, and check the provider's rules."""
 
 from __future__ import annotations
 

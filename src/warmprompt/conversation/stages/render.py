@@ -43,7 +43,7 @@ def render(request: ParsedRequest, update: Update, history: EditedHistory, work:
 def _passing_blocks(request: ParsedRequest, update: Update, history: EditedHistory) -> int:
     """How many blocks at the end do not come back."""
     end = request.reply_index
-    if update.scoped or (update.latest and update.latest_after == end):
+    if update.turn_scoped or (update.latest and update.latest_after == end):
         target = note_target(request.messages, end, request.wire)
         if target is not None and (passing := history.annotated[target].passing_blocks):
             return passing + sum(len(message.blocks) for message in request.messages[target + 1 :])

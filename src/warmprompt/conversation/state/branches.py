@@ -56,7 +56,7 @@ class SentRequest:
     last_thinking: int = 0  #: The digest of the signature of the last thinking block in it.
     removed_thinking: tuple[int, ...] = ()  #: Those of the blocks that it was the first to leave out.
     note: tuple[Change, ...] = ()
-    scoped: tuple[Change, ...] = ()  #: Text in a message that the model sees for one turn.
+    turn_scoped: tuple[Change, ...] = ()  #: Text in a message that the model sees for one turn.
     tools: ToolChange | None = None
     #: Text for this request only. It is forgotten with the next, unless it `stays`.
     latest: tuple[Change, ...] = field(default=(), compare=False)

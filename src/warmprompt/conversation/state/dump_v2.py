@@ -37,7 +37,7 @@ from ..content.head import Head
 from ..content.history import KeyMemory
 from ..content.notes import Change, Hunk
 from ..content.system import HeadBlock
-from ..content.thinking import Binding, Summary
+from ..content.thinking import Summary, ThinkingBinding
 from ..setup import Options
 from .branches import Branch, Digests, Receipt, SentRequest
 from .ledger import Account, Ledger, SectionCost, Sums
@@ -132,7 +132,7 @@ def read(data: Mapping[str, Any], habits: Habits | None) -> tuple[Options, State
         traces=tuple(map(habit_reader.trace, data["traces"])),
         keys=_read_keys(data),
         bindings={
-            key: Binding(prefix=prefix, previous=previous)
+            key: ThinkingBinding(prefix=prefix, previous=previous)
             for key, prefix, previous in zip(bindings[::3], bindings[1::3], bindings[2::3], strict=True)
         },
         summaries={key: Summary(**_named(row, _SUMMARY)) for key, *row in data["summaries"]},
@@ -303,7 +303,7 @@ class TableWriter:
                 _trimmed(_row(sent, _REQUEST_NUMBERS)),
                 _bits(_row(sent, _REQUEST_FLAGS)),
                 self._changes(sent.latest),
-                self._changes(sent.scoped),
+                self._changes(sent.turn_scoped),
                 sent.tools and [list(map(self.texts, group)) for group in _row(sent.tools, _TOOL_CHANGE)],
                 sent.lapsed is not None and [[*map(self._passage, sent.lapsed)]],
             ]
@@ -386,7 +386,7 @@ class _Reader:
         return Receipt(tokens=tokens, **named, **_flags(flags, _RECEIPT_FLAGS))
 
     def _request(self, row: Sequence[Any]) -> SentRequest:
-        message_count, receipt, digests, note, numbers, flags, latest, scoped, tools, lapsed = _padded(row, 10)
+        message_count, receipt, digests, note, numbers, flags, latest, turn_scoped, tools, lapsed = _padded(row, 10)
         prefix, last_thinking, *removed = unpacked(digests)
         groups = [tuple(self._texts[index] for index in group) for group in tools or ()]
         return SentRequest(
@@ -396,7 +396,7 @@ class _Reader:
             removed_thinking=tuple(removed),
             note=self._changes(note),
             latest=self._changes(latest),
-            scoped=self._changes(scoped),
+            turn_scoped=self._changes(turn_scoped),
             tools=ToolChange(**_named(groups, _TOOL_CHANGE)) if groups else None,
             lapsed=tuple(self._passage(*each) for each in lapsed[0]) if lapsed else None,
             receipt=self._receipts[receipt],

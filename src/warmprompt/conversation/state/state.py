@@ -12,7 +12,7 @@ from ..content.annotate import Annotated
 from ..content.head import RenderedHead
 from ..content.history import History, KeyMemory
 from ..content.system import CallersSystem
-from ..content.thinking import Binding, CheckedThinking, Summary
+from ..content.thinking import CheckedThinking, Summary, ThinkingBinding
 from ..content.tools import Toolset
 from .branches import Branch
 from .ledger import Ledger
@@ -25,7 +25,7 @@ class State:
     branches: list[Branch] = field(default_factory=list)
     traces: tuple[Trace, ...] = ()  #: Of its last requests, the newest last.
     keys: KeyMemory = field(default_factory=KeyMemory)
-    bindings: dict[int, Binding] = field(default_factory=dict)  #: By the digest of a thinking block's signature.
+    bindings: dict[int, ThinkingBinding] = field(default_factory=dict)  #: By the digest of a block's signature.
     summaries: dict[int, Summary] = field(default_factory=dict)  #: Likewise.
     entries: dict[int, Entry] = field(default_factory=dict)  #: What its requests stored in the provider's cache.
     entries_as_written: dict[int, Entry] = field(default_factory=dict)  #: What the caller's own would have.

@@ -165,7 +165,7 @@ class _HeadWriter:
                 continue
             if volatility.rate.chance() < STILL_OFTEN:
                 return True
-            if self.policy.alternates and not self.policy.is_passing(len(passage.text) // 4, volatility):
+            if self.policy.alternates and not self.policy.belongs_out_of_head(len(passage.text) // 4, volatility):
                 return True
         return False
 
@@ -180,7 +180,7 @@ class _HeadWriter:
         # A system message can explain itself, unless the head quotes a tag, which must then be escaped.
         if request.profile.system_notes and not request.profile.wording.has_tag(request.system.text):
             return False
-        expects_notes = self.policy.can_note and request.is_inline and not request.profile.latest_up_to
+        expects_notes = self.policy.can_note and request.is_inline and request.profile.follows_notes
         changing = self.observed.habit.changing.values()
         return expects_notes and any(each.rate.chance() > _HAS_CHANGED for each in changing)
 

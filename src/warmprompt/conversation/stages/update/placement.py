@@ -25,14 +25,14 @@ def placed(update: Update, request: ParsedRequest, match: Match, visible: Mappin
     ):
         if not (profile.clear_at and profile.system_notes and request.is_inline):
             return replace(update, latest_after=count) if update.latest else update
-        scoped = tuple(change for change in update.latest if change.passage.trusted)
+        turn_scoped = tuple(change for change in update.latest if change.passage.trusted)
         latest = tuple(change for change in update.latest if not change.passage.trusted)
-        return replace(update, latest=latest, latest_after=count, scoped=scoped)
+        return replace(update, latest=latest, latest_after=count, turn_scoped=turn_scoped)
     kept = _as_repeated(update, match) if request.parts.repeats else None
     if kept is None:
         place = _last_place_for_text(request)
         kept = replace(update, note=(), latest=update.latest if place else (), latest_after=place)
-    sent = (*kept.note, *kept.latest, *kept.scoped)
+    sent = (*kept.note, *kept.latest, *kept.turn_scoped)
     waiting = [change.passage.name for change in (*update.note, *update.latest) if change not in sent]
     message = "Section {!r} waits until a note is legal: the turn is not over."
     delays = [Event("delayed", message.format(name), name) for name in waiting]
@@ -47,7 +47,7 @@ def _as_repeated(update: Update, match: Match) -> Update | None:
             note=attempt.note,
             latest=attempt.latest,
             latest_after=attempt.latest_after,
-            scoped=attempt.scoped,
+            turn_scoped=attempt.turn_scoped,
             tools=replace(update.tools, change=attempt.tools),
         )
     if update.earlier and not (last := update.earlier[-1]).stays:

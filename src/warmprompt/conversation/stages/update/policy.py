@@ -65,7 +65,7 @@ def by_delivery(
     def is_latest(passage: Passage) -> bool:
         if passage.name in moved:
             volatility = volatility_of(moved[passage.name], observed)
-            if volatility is None or not policy.can_note or policy.profile.latest_up_to:
+            if volatility is None or not policy.can_note or not policy.profile.follows_notes:
                 return policy.can_be_latest  # a note is no alternative
             return policy.is_latest(passage, volatility, is_turn=False, was_latest=True)
         section, key = setup.definition.by_name.get(passage.section), text_digest(passage.section)

@@ -68,10 +68,7 @@ def reason_to_rebuild(
     assert match.branch
     head, visible = match.branch.head, match.visible
     if not request.is_inline:
-        # A note cannot be taken back from a server, and a process that has lost its state would not know of it.
-        has_notes = any(each.lasting for each in match.sent) or bool(match.unsure)
-        is_free = head.is_as_written and not has_notes and not isinstance(request.mode, InThread)
-        return "the server holds the history" if is_free and (note or head.shape != request.system.shape) else None
+        return "the server holds the history" if _spares_the_server_a_note(request, match, note) else None
     for passage in lasting:
         if not passage.trusted and visible.get(passage.name, passage).trusted:
             return f"section {passage.section!r} is no longer trusted"
@@ -111,6 +108,19 @@ def excess_of_notes(
             return None
         needed -= request.counter.block(block, None)
     return "superseded text had grown to a tenth of the request" if needed > 0 else None
+
+
+def _spares_the_server_a_note(request: ParsedRequest, match: Match, note: Sequence[Change]) -> bool:
+    """Whether a new head serves in place of a note, which cannot be taken back from a server once it is there."""
+    assert match.branch
+    head = match.branch.head
+    has_notes = any(each.lasting for each in match.sent) or bool(match.unsure)
+    if has_notes or isinstance(request.mode, InThread):
+        return False
+    if head.is_as_written:  # a process that has lost its state would not know of a note
+        return bool(note) or head.shape != request.system.shape
+    leaves_old_copy = any(change.kind != "added" and change.passage.delivery != "append" for change in note)
+    return leaves_old_copy and not head.is_held and not request.profile.follows_notes
 
 
 def _is_laid_out_already(request: ParsedRequest) -> bool:
@@ -183,12 +193,14 @@ def _reason_of_section(
     if section == CALLERS_SYSTEM:
         changed_now = (observed.habit.changing.get(key) for key in observed.spans)
         wanted = spans_to_move(request.system, observed.habit, observed.spans, policy)
-        is_passing = any(each and each.rate.streak and each.span in wanted for each in changed_now)
+        belongs_out_of_head = any(each and each.rate.streak and each.span in wanted for each in changed_now)
     else:
         volatility = observed.habit.changing.get(text_digest(section))
         tokens = sum(request.counter.text(passage.text) for passage in new.values())
-        is_passing = volatility is not None and policy.is_passing(tokens, volatility)
-    return policy.reason_to_rebuild(own, old, new, is_passing=is_passing, by_line=section == CALLERS_SYSTEM)
+        belongs_out_of_head = volatility is not None and policy.belongs_out_of_head(tokens, volatility)
+    return policy.reason_against_note(
+        own, old, new, belongs_out_of_head=belongs_out_of_head, by_line=section == CALLERS_SYSTEM
+    )
 
 
 def _pieces_changed_places(head: Head, lasting: Sequence[Passage]) -> bool:

@@ -30,7 +30,7 @@ class Update:
     note: tuple[Change, ...] = ()
     latest: tuple[Change, ...] = ()  #: Text for this request only.
     latest_after: int = 0  #: How many messages precede that.
-    scoped: tuple[Change, ...] = ()  #: The same, in a message that the provider hides after one turn.
+    turn_scoped: tuple[Change, ...] = ()  #: The same, in a message that the provider hides after one turn.
     visible: Mapping[str, Passage]  #: What the model knows after the note.
     tools: ToolPlan
     events: tuple[Event, ...] = ()
