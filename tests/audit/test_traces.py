@@ -161,3 +161,67 @@ def test_a_request_without_a_response_is_not_billed(tmp_path):
     records[-1]["response"] = None
     found = audited(tmp_path, records)
     assert (totals(found), [notice.line for notice in found.skipped]) == (expected_totals(CALLS[:3]), [5])
+
+
+def flat_span(name, at, attributes, *, seconds=2.0, parent=None, trace=None):
+    context = {"trace_id": trace or f"{name} {at}", "span_id": f"{name} {at}"}
+    times = {"start_time": iso(at), "end_time": iso(at + seconds)}
+    return {"name": name, "context": context, "parent_id": parent, "attributes": attributes} | times
+
+
+def gen_ai(call, **more):
+    counts = {"input_tokens": call.total, "output_tokens": call.output} | more
+    usage = {f"gen_ai.usage.{name}": count for name, count in counts.items()}
+    return {"gen_ai.operation.name": "chat", "gen_ai.request.model": call.model} | usage
+
+
+def sdk_attributes(call):
+    return gen_ai(call, cache_read_input_tokens=call.read, cache_creation_input_tokens=call.written)
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_an_sdks_own_span_gets_the_prompt_of_the_frameworks(tmp_path, is_nested):
+    calls, records = [Call(0, 0, 9000), Call(20, 9000, 500), Call(40, 0, 10_000)], []
+    for turn, call in enumerate(calls):
+        messages = chat_messages(turn, f"{SYSTEM} {turn // 2}")
+        outer = gen_ai(call, input_tokens=call.uncached) | {"gen_ai.input.messages": json.dumps(messages)}
+        links = {"parent": f"framework {call.at}", "trace": "t"} if is_nested else {}
+        records += [
+            flat_span("sdk", call.at + 0.1, sdk_attributes(call), seconds=1, **links),
+            flat_span("framework", call.at, outer, trace="t"),
+        ]
+    found = audited(tmp_path, records)
+    assert (totals(found), found.conversations) == (expected_totals(calls), 1)
+    assert [row.cause for row in found.rows] == [None, None, "system_changed"]
+
+
+def test_equal_calls_at_one_time_all_count(tmp_path):
+    call = Call(0, 9000, 0)
+    records = [flat_span("sdk", at, sdk_attributes(call), seconds=3 - 2 * at) for at in (0, 0.5, 1)]
+    assert totals(audited(tmp_path, records)) == expected_totals([call] * 3)
+
+
+MOSTLY_NEW = Call(0, 2000, 500, 3000)
+DETAILS = {"prompt_tokens": 5500, "completion_tokens": 50, "total_tokens": 5550} | {
+    "prompt_tokens_details": {"cached_tokens": 2000, "cache_write_tokens": 500, "audio_tokens": None}
+}
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        sdk_attributes(MOSTLY_NEW) | {"gen_ai.usage.total_tokens": 5550},
+        sdk_attributes(MOSTLY_NEW) | {"gen_ai.usage.total_tokens": 5550, "gen_ai.usage.input_tokens": 3000},
+        gen_ai(MOSTLY_NEW) | {"metadata.usage_object": repr(DETAILS)},
+        {"langfuse.observation.type": "generation", "langfuse.observation.usage_details": json.dumps(DETAILS)},
+    ],
+    ids=["inclusive", "exclusive", "LiteLLM", "Langfuse"],
+)
+def test_the_cache_counts_of_each_instrumentation(tmp_path, attributes):
+    (row,) = audited(tmp_path, [flat_span("chat", 0, attributes)]).rows
+    assert (row.billed.read, row.billed.written, row.billed.uncached, row.output) == (2000, 500, 3000, 50)
+
+
+def test_a_spans_writes_tell_their_lifetime(tmp_path):
+    hourly = sdk_attributes(MOSTLY_NEW) | {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 500}
+    assert audited(tmp_path, [flat_span("chat", 0, hourly)]).usage.written_long == 500

@@ -27,6 +27,7 @@ _WRITTEN = (
     "cache_creation_input_tokens",
     "input_cache_write_tokens",
     "input_cache_write",
+    "cache_write_tokens",
     "prompt_details.cache_write",
 )
 _BY_LIFETIME = ("input_cache_creation_5m", "input_cache_creation_1h")
@@ -71,7 +72,7 @@ def _convert(entry: LogEntry, record: Json, prompts: Prompts) -> Span:
     if not span.is_model_call:
         return span
     details = (embedded_json(record.get(key)) for key in ("usageDetails", "usage_details", "usage"))
-    entry.counts, entry.output = _usage(next(filter(None, map(object_at, details)), {}))
+    entry.counts, entry.output = usage_of(next(filter(None, map(object_at, details)), {}))
     if entry.counts is None:
         return span
     entry.model = first_text(record, "model", "providedModelName", "provided_model_name")
@@ -87,8 +88,10 @@ def _convert(entry: LogEntry, record: Json, prompts: Prompts) -> Span:
     return span
 
 
-def _usage(details: Json) -> tuple[Usage | None, int]:
+def usage_of(details: Json) -> tuple[Usage | None, int]:
     """Return the input's counts and the output. Langfuse subtracts details from both, unless the total says not."""
+    nested = object_at(details, "prompt_tokens_details") or object_at(details, "input_tokens_details")  # OpenAI's own
+    details = nested | details
     plain_input, plain_output = first_count(details, *_INPUT) or 0, first_count(details, *_OUTPUT) or 0
     read, (written, long) = first_count(details, *_READ), _writes(details)
     other_input = _details(details, "input_", known=(*_INPUT, *_READ, *_WRITTEN, *_BY_LIFETIME))
@@ -97,7 +100,7 @@ def _usage(details: Json) -> tuple[Usage | None, int]:
     total = first_count(details, "total", "total_tokens", "totalTokens")
 
     is_raw = "prompt_details.cache_read" in details and total != plain_input + cached + plain_output
-    if total == plain_input + plain_output:
+    if nested or total == plain_input + plain_output:
         return traced_usage(plain_input, read=read, written=written, long=long), plain_output
     if is_raw or total == plain_input + plain_output + other_output:
         return traced_usage(plain_input, read=read, written=written, long=long), plain_output + other_output

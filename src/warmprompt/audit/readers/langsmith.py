@@ -63,7 +63,8 @@ def _convert(entry: LogEntry, run: Json, prompts: Prompts) -> Span:
     entry.project = first_text(run, "session_name")
     set_time(entry, run.get("start_time"), run.get("end_time"))
     tools = options.get("tools") or inputs.get("tools")
-    prompts.attach(entry, _first_batch(inputs.get("messages")), system=inputs.get("system"), tools=tools)
+    messages = _first_batch(inputs.get("messages") or inputs.get("input"))
+    prompts.attach(entry, messages, system=inputs.get("system") or inputs.get("instructions"), tools=tools)
     span.entry = entry
     return span
 

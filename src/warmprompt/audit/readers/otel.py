@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...plain import Json
+from ...usage import Usage
 from ..entries import LogEntry
+from . import langfuse
 from .base import Entries, LogFormat
 from .decoding import Records
 from .fields import embedded_json, first_count, first_text, object_at, objects_in, set_time, unix_time
@@ -46,9 +48,14 @@ _WRITTEN = (
     "llm.token_count.prompt_details.cache_write",
     "ai.usage.inputTokenDetails.cacheWriteTokens",
 )
-_MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name")
-_KIND = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type")
-_MODEL_CALLS = ("chat", "generate_content", "text_completion", "completion", "llm")
+_LONG = ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens", "gen_ai.usage.ephemeral_1h_input_tokens")
+_TOTAL = ("gen_ai.usage.total_tokens", "llm.token_count.total", "llm.usage.total_tokens")
+_PRINTED = re.compile(r"'(\w+_tokens)': (\d+)")
+    r"'(cached_tokens|cache_write_tokens|cache_creation_input_tokens|ephemeral_1h_input_tokens)': (\d+)"
+)
+_MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "langfuse.observation.model.name")
+_KIND = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type", "langfuse.observation.type")
+_MODEL_CALLS = ("chat", "generate_content", "text_completion", "completion", "acompletion", "llm", "generation")
 _INDEXED = re.compile(r"(\d+)\.(.+)")
 
 
@@ -86,17 +93,14 @@ def _convert(entry: LogEntry, record: Json, prompts: Prompts) -> Span:
         id=_span_id(record) or f"{entry.file}:{entry.line}:{_times(record)}",
         parent=_parent_id(record),
         trace=first_text(record | context, "traceId", "traceID", "trace_id") or entry.file,
+        name=first_text(record, "name", "operationName"),
         conversation=first_text(attributes, "gen_ai.conversation.id", "session.id"),
         is_model_call=kind in _MODEL_CALLS,
     )
-    entry.counts = traced_usage(
-        first_count(attributes, *_INPUT),
-        read=first_count(attributes, *_READ),
-        written=first_count(attributes, *_WRITTEN),
-    )
+    entry.counts, entry.output = _usage(attributes)
     if entry.counts is None or kind.startswith(("embed", "rerank")):
         return span
-    entry.model, entry.output = first_text(attributes, *_MODEL), first_count(attributes, *_OUTPUT)
+    entry.model = first_text(attributes, *_MODEL)
     entry.project = record["service"]
     if response_id := first_text(attributes, "gen_ai.response.id"):  # two instrumentations may report one call
         entry.id = f"{response_id} {entry.counts.total} {entry.output}"
@@ -104,6 +108,20 @@ def _convert(entry: LogEntry, record: Json, prompts: Prompts) -> Span:
     _attach_prompt(entry, attributes, prompts)
     span.entry = entry
     return span
+
+
+def _usage(attributes: Json) -> tuple[Usage | None, int | None]:
+    """Return the input's counts and the output."""
+    if details := object_at(embedded_json(attributes.get("langfuse.observation.usage_details"))):
+        return langfuse.usage_of(details)
+    if printed := first_text(attributes, "metadata.usage_object"):  # LiteLLM's, as Python prints a dict
+        attributes = {f"gen_ai.usage.{name}": count for name, count in _PRINTED.findall(printed)} | attributes
+    tokens, output = first_count(attributes, *_INPUT), first_count(attributes, *_OUTPUT)
+    read, written = first_count(attributes, *_READ), first_count(attributes, *_WRITTEN)
+    with_cached = (tokens or 0) + (read or 0) + (written or 0)
+    if first_count(attributes, *_TOTAL) == with_cached + (output or 0):  # the input leaves the cached tokens out
+        tokens = with_cached
+    return traced_usage(tokens, read=read, written=written, long=first_count(attributes, *_LONG)), output
 
 
 def _span_id(record: Json) -> str | None:
@@ -168,6 +186,7 @@ def _attach_prompt(entry: LogEntry, attributes: Json, prompts: Prompts) -> None:
         or _indexed_messages(attributes, "gen_ai.prompt.")
         or _indexed_messages(attributes, "llm.input_messages.")
         or request.get("messages")
+        or embedded_json(attributes.get("langfuse.observation.input"))
     )
     tools = (
         embedded_json(attributes.get("gen_ai.tool.definitions"))

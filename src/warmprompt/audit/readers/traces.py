@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ class Span:
     id: str
     parent: str | None
     trace: str
+    name: str | None = None
     conversation: str | None = None  #: As the application named it. The spans inside belong to it too.
     entry: LogEntry | None = None  #: If it has usage.
     is_model_call: bool = False  #: By its own account. An agent's span holds sums.
@@ -117,7 +119,7 @@ def read_spans(file: str, records: Records, convert: Callable[[LogEntry, Json, P
             continue
         if span.entry or (span.trace, span.id) not in spans:
             spans[span.trace, span.id] = span
-    yield from sorted(_calls(spans), key=lambda entry: entry.time or 0)
+    yield from sorted(_calls(spans), key=_start)
 
 
 def _calls(spans: dict[tuple[str, str], Span]) -> list[LogEntry]:
@@ -135,10 +137,39 @@ def _calls(spans: dict[tuple[str, str], Span]) -> list[LogEntry]:
     calls = []
     for span, entry in with_usage:
         if _is_call(span, entry, inside[span]):
-            calls.append(entry)
+            calls.append((span, entry))
         else:
             _hand_down(entry, inside[span])
-    return calls
+    return _without_repeats(calls)
+
+
+def _without_repeats(calls: list[tuple[Span, LogEntry]]) -> list[LogEntry]:
+    """Drop a framework's report of a call that its SDK reports too, in a span that lost its parent.
+
+    The two have different names and the same counts, and the framework's lasts from before the other until after it.
+    """
+    timed = [(span, entry) for span, entry in calls if span.name and entry.time and entry.duration and entry.output]
+    by_counts: dict[tuple[int | None, int | None], dict[str | None, list[LogEntry]]] = defaultdict(dict)
+    for span, entry in sorted(timed, key=lambda call: _start(call[1])):
+        for tokens in _inputs(entry):
+            by_counts[tokens, entry.output].setdefault(span.name, []).append(entry)
+    repeats = set()
+    for span, entry in timed:
+        for name, others in by_counts[_input(entry), entry.output].items():
+            at = bisect_left(others, _start(entry), key=_start)
+            if name != span.name and at < len(others) and _end(others[at]) < _end(entry):
+                others[at].conversation = entry.conversation
+                _hand_down(entry, [others[at]])
+                repeats.add(span)
+    return [entry for span, entry in calls if span not in repeats]
+
+
+def _start(entry: LogEntry) -> float:
+    return entry.time or 0
+
+
+def _end(entry: LogEntry) -> float:
+    return _start(entry) + (entry.duration or 0)
 
 
 def _ancestors(span: Span, spans: dict[tuple[str, str], Span]) -> Iterator[Span]:
@@ -166,10 +197,17 @@ def _is_made_of(count: int, parts: list[int]) -> bool:
 def _hand_down(outer: LogEntry, inside: list[LogEntry]) -> None:
     """Give a call what only an outer report of it has."""
     for entry in inside:
-        if _input(entry) == _input(outer):
+        if _input(outer) in _inputs(entry):
             entry.model = entry.model or outer.model
             if entry.counts and entry.counts.read is None:
                 entry.counts = outer.counts
+            if entry.request is None and outer.request:  # an SDK's own span has no prompt
+                entry.request, entry.api, entry.unknown_parts = outer.request, outer.api, outer.unknown_parts
+
+
+def _inputs(entry: LogEntry) -> set[int | None]:
+    """Return what another report may give as a call's input: some leave the cached tokens out."""
+    return {_input(entry), entry.counts.uncached if entry.counts else 0}
 
 
 def _input(entry: LogEntry) -> int:
