@@ -51,8 +51,6 @@ _WRITTEN = (
 _LONG = ("anthropic.usage.cache_creation.ephemeral_1h_input_tokens", "gen_ai.usage.ephemeral_1h_input_tokens")
 _TOTAL = ("gen_ai.usage.total_tokens", "llm.token_count.total", "llm.usage.total_tokens")
 _PRINTED = re.compile(r"'(\w+_tokens)': (\d+)")
-    r"'(cached_tokens|cache_write_tokens|cache_creation_input_tokens|ephemeral_1h_input_tokens)': (\d+)"
-)
 _MODEL = ("gen_ai.response.model", "gen_ai.request.model", "llm.model_name", "langfuse.observation.model.name")
 _KIND = ("gen_ai.operation.name", "openinference.span.kind", "llm.request.type", "langfuse.observation.type")
 _MODEL_CALLS = ("chat", "generate_content", "text_completion", "completion", "acompletion", "llm", "generation")
