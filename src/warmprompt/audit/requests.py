@@ -6,10 +6,8 @@ import marshal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain as joined
-from itertools import repeat
 from typing import Any
 
-from cachetools import FIFOCache, LRUCache
 from msgspec import Struct
 
 from ..cache.blocks import Block, Chain, TokenCounter
@@ -24,6 +22,7 @@ from ..wire.copying import checked
 from ..wire.endpoints import model_in
 from .dialects import api_of, route_of, usage_of
 from .entries import LogEntry
+from .recent import Recent
 
 _MOST_BYTES = 48 * 2**20  # of remembered blocks
 _BLOCK_BYTES = 400  # of memory, beside its text
@@ -100,15 +99,15 @@ def parse_entry(entry: LogEntry) -> ParsedEntry:
 class _RememberingCounter(TokenCounter):
     """Counts each block once. A changed head gives every block a new prefix, but no new length."""
 
-    known: FIFOCache[int, int] = field(default_factory=lambda: FIFOCache(_MOST_COUNTS))
+    known: Recent[int, int] = field(default_factory=lambda: Recent(_MOST_COUNTS))
 
     def block(self, block: Block, before: Block | None) -> int:
         key = -block.digest if before and before.kind == "tool" else block.digest
-        try:
-            return self.known[key]
-        except KeyError:
-            tokens = self.known[key] = super().block(block, before)
-            return tokens
+        tokens = self.known.get(key)
+        if tokens is None:
+            tokens = self.known.take_older(key) or super().block(block, before)
+            self.known.add(key, tokens)
+        return tokens
 
 
 class RequestReader:
@@ -116,9 +115,9 @@ class RequestReader:
 
     def __init__(self, overrides: Mapping[str, Any] | None = None) -> None:
         self._overrides = overrides
-        self._known: LRUCache[int, Sequence[Block]] = LRUCache(_MOST_BYTES, getsizeof=_size_of)
+        self._known: Recent[int, Sequence[Block]] = Recent(_MOST_BYTES)
         self._counters: dict[str, TokenCounter] = {}
-        self._chains: LRUCache[tuple[int, ...], Chain] = LRUCache(_MOST_CHAINS)
+        self._chains: Recent[tuple[int, ...], Chain] = Recent(_MOST_CHAINS)
         self._latest: Chain | None = None
 
     def profile(self, parsed: ParsedEntry) -> Profile:
@@ -176,13 +175,13 @@ class RequestReader:
         self, parsed: ParsedEntry, values: Sequence[Any], build: Callable[[Any, Any], Sequence[Block]]
     ) -> list[Sequence[Block]]:
         # Unlike equality, marshal tells the order of keys, and it is several times faster than JSON.
-        keys = map(hash, zip(map(marshal.dumps, values, repeat(2)), repeat(parsed.api), repeat(build)))
-        found = []
-        for key, value in zip(keys, values, strict=True):
-            try:
-                blocks = self._known[key]
-            except KeyError:
-                blocks = self._known[key] = _textual(build(parsed.wire, value))
+        known, api, found = self._known, parsed.api, []
+        for value in values:
+            key = hash((marshal.dumps(value, 2), api, build))
+            blocks = known.get(key)
+            if blocks is None:
+                blocks = known.take_older(key) or _textual(build(parsed.wire, value))
+                known.add(key, blocks, _size_of(blocks))
             found.append(blocks)
         return found
 
@@ -190,9 +189,10 @@ class RequestReader:
         """Chain the blocks, reusing the work on the last request that opened alike."""
         if family not in self._counters:
             self._counters[family] = _RememberingCounter(family)
-        opening = tuple(block.digest for block in row.blocks[row.messages.start : row.messages.start + 3])
-        self._latest = Chain(row.blocks, self._counters[family], self._chains.get(opening) or self._latest)
-        self._chains[opening] = self._latest
+        opening = tuple([block.digest for block in row.blocks[row.messages.start : row.messages.start + 3]])
+        alike = self._chains.get(opening) or self._chains.take_older(opening) or self._latest
+        self._latest = Chain(row.blocks, self._counters[family], alike)
+        self._chains.add(opening, self._latest)
         return self._latest
 
 
@@ -213,8 +213,10 @@ def _textual(blocks: Sequence[Block]) -> Sequence[Block]:
 
 
 def _size_of(blocks: Sequence[Block]) -> int:
-    size = sum(len(block.text) + _BLOCK_BYTES for block in blocks) + _BLOCK_BYTES
-    return min(size, _MOST_BYTES)
+    size = _BLOCK_BYTES
+    for block in blocks:
+        size += len(block.text) + _BLOCK_BYTES
+    return size
 
 
 def _tool_blocks(wire: Wire, tools: list[Json]) -> list[Block]:
