@@ -128,7 +128,11 @@ _REMEDIES: dict[AuditCause, list[_Remedy]] = {
 _MENDED_BY_WRAP = (*_REMEDIES, "system_changed", "tools_changed")
 _AGENT_LIFETIMES: dict[str | None, list[_Remedy]] = {
     claude_code.NAME: [
-        _Remedy(variants.LIFETIMES["1h"], 'Set "promptCacheTtl" to "1h" in its settings', subagents=(False,)),
+        _Remedy(
+            variants.LIFETIMES["1h"],
+            'Set "promptCacheTtl" to "1h" in its settings, for the main conversation',
+            subagents=(False,),
+        ),
         _Remedy(variants.LIFETIMES["1h"], 'Set "subagentPromptCacheTtl" to "1h"', subagents=(True,)),
     ],
     pi.NAME: [_Remedy(variants.LIFETIMES["1h"], "Set PI_CACHE_RETENTION=long")],
@@ -173,7 +177,8 @@ class Adviser:
         sentences = [_general_fix(finding, miss)]
         for remedy in paying:
             cost, share = self._saving(remedy, finding.agent)
-            sentences.append(f"{remedy.advice}: in a replay, that saves {cost.in_words()} ({share:.0%}) in all.")
+            whole = f"of {finding.agent}'s whole cost" if finding.agent else "in all"
+            sentences.append(f"{remedy.advice}: in a replay, that saves {cost.in_words()} ({share:.0%}) {whole}.")
         if paying:
             finding.saving = self._saving(paying[0], finding.agent).cost
         elif any(remedy.variant in (own[0].replayed or ()) for remedy in remedies):
