@@ -20,7 +20,7 @@ from warmprompt.habits.table import Habits
 _SHORTEST_LIFETIME = 300
 #: After one of these, a history may be thought not to come back.
 _EDITS = ("edit", "tool change", "model switch", "side call", "cancelled call")
-_FORCED = ("only the head can give authority", "superseded text had grown", "reordered again", "changed places")
+_FORCED = ("only the head can", "superseded text had grown", "reordered again", "changed places")
 
 
 def resorted(data):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from properties.view import split
 
+from warmprompt.wording import MOVED
+
 _SECONDS = {"5m": 300, "1h": 3600}
 
 
@@ -102,7 +104,7 @@ def beliefs(view):
             assert item.body.trusted or item.role == "user", "untrusted text has the system's authority"
             _apply(told, item.body)
         elif item.role == "head":
-            lines = [line for line in item.body.split("\n") if line]
+            lines = [line for line in item.body.split("\n") if line and line != MOVED]
             for name, own in groupby(lines, lambda line: line.replace("# ", "system:").partition("|")[0]):
                 assert name not in told, f"{name} is in the head twice"
                 told[name] = Belief.of(text := "\n".join(own), named=text.startswith("# "))

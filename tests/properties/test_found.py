@@ -111,6 +111,15 @@ def test_a_part_keeps_its_key_order_when_its_marker_moves_on():
     assert extends(agent.turn(), first)
 
 
+def test_a_part_with_a_key_order_of_its_own_keeps_it_when_its_marker_moves_on():
+    chat = Prompt("Be brief.").start(api="anthropic")
+    earlier = [user([{"text": "Begin.", "type": "text"}]), assistant("Done.")]
+    request = {"model": SONNET, "max_tokens": 9}
+    chat.prepare(request | {"messages": [*earlier, user([text("Go on.", **marker())])]})
+    later = chat.prepare(request | {"messages": [*earlier, user([text("Go on.")]), assistant("Done."), user("More.")]})
+    assert list(later["messages"][2]["content"][0]) == ["type", "text"]
+
+
 def test_the_end_of_a_paused_turn_stays_in_reach_of_a_second_attempt():
     agent = Agent()
     agent.send()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -67,6 +67,13 @@ class Copier:
                 order = (*known, *(key for key in order if key in MARKERS))
             self.orders[keys] = order
         return order
+
+
+def by_keys(orders: Sequence[KeyOrder]) -> KeyOrders:
+    """Return each order under its set of keys, with a marker and without. Of two for one set, the first holds."""
+    bare = [tuple(key for key in order if key not in MARKERS) for order in orders]
+    marked = [(*order, marker) for order in bare for marker in MARKERS]
+    return {frozenset(order): order for order in reversed([*orders, *bare, *marked])}
 
 
 def checked(what: str, read: Callable[[], T]) -> T:

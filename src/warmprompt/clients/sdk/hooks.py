@@ -18,6 +18,7 @@ from ..adapters.exchange import Exchange, Refusal, handled, is_refusal, result_o
 from .credentials import settings_of, sources_of
 from .hook import Hook
 from .sdk_call import NAME_HEADER, SdkCall, headers_of
+from .shortcut import unpack_history, with_history_packed
 
 #: The hook, body and exchange of a call that the SDK may try again. Middleware runs once for each attempt.
 _UNANSWERED = ContextVar[tuple[object, object, Exchange] | None]("warmprompt_unanswered", default=None)
@@ -97,6 +98,16 @@ class _SdkHook(Hook):
 
 
 class _Middleware(_SdkHook):
+    def install(self, client: Any) -> None:
+        super().install(client)
+        if self.encodes and self.binding:
+            client.request = self._request
+
+    def _request(self, cast_to: Any, options: Any, **streaming: Any) -> Any:
+        if not _has_traced_requests(self.client):
+            options = with_history_packed(options)
+        return type(self.client).request(self.client, cast_to, options, **streaming)
+
     def _has_readers(self) -> bool:
         return len(self.client.middleware) > 1
 
@@ -111,6 +122,7 @@ class _Middleware(_SdkHook):
             response = await send(options, cast_to=object, stream=False, stream_cls=None, retries_taken=0)
             return response.http_response.raise_for_status().json()
 
+        unpack_history(request.options)
         sdk_call = self._sdk_call(request.options)
         earlier = _UNANSWERED.get() if request.retries_taken else None
         exchange = earlier[2] if earlier and earlier[:2] == (self, request.json) else await self._begin(sdk_call)
@@ -151,10 +163,7 @@ class _RequestHook(_SdkHook):
         client.request = self.handle if self.is_async else self.handle_now
 
     def _has_readers(self) -> bool:
-        """Tracing libraries put a function of their own in place of the class's `request`."""
-        request = type(self.client).request
-        home = getattr(request, "__globals__", {}).get("__name__", "")
-        return hasattr(request, "__wrapped__") or not home.endswith("._base_client")
+        return _has_traced_requests(self.client)
 
     def handle_now(self, cast_to: Any, options: Any, **streaming: Any) -> Any:
         return run_now(self.handle(cast_to, options, **streaming))
@@ -173,6 +182,13 @@ class _RequestHook(_SdkHook):
         )
         await sdk_call.finish(exchange, result, lambda ping: send(object, ping), streams=bool(streaming.get("stream")))
         return result
+
+
+def _has_traced_requests(client: Any) -> bool:
+    """Tracing libraries put a function of their own in place of the class's `request`."""
+    request = type(client).request
+    home = getattr(request, "__globals__", {}).get("__name__", "")
+    return hasattr(request, "__wrapped__") or not home.endswith("._base_client")
 
 
 def _refusal_in(error: Any) -> Refusal | None:

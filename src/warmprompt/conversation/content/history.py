@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ...cache.blocks import Block, Kind, Role
 from ...plain import Json, extend, fold, short_digest
 from ...wire.base import Wire
-from ...wire.copying import Copier, KeyOrder, KeyOrders, malformed, snapshot
+from ...wire.copying import Copier, KeyOrder, KeyOrders, by_keys, malformed, snapshot
 
 T = TypeVar("T")
 _FINGERPRINT_LENGTH = 120  # characters
@@ -95,8 +95,7 @@ class MessageReader:
             message = self._checked(copy)
             digest = message.digest
             if orders := self._own_orders(digest % 2**32, index):
-                own = {frozenset(order): order for order in reversed(orders)}
-                copy = Copier(self.wire, self.gained.first_seen | own).copy(given)
+                copy = Copier(self.wire, self.gained.first_seen | by_keys(orders)).copy(given)
                 message = self._checked(copy)
                 message.digest = digest
         except (AttributeError, KeyError, TypeError, ValueError) as error:

@@ -28,14 +28,16 @@ class Toolset:
     names: int = 0  #: A digest of their names.
     digests: tuple[int, int] = (0, 0)  #: As they came, and whatever their order and that of their keys.
     original: object = field(default_factory=list)
+    earlier: tuple[str, ...] = ()  #: The tools whose spelling these could take, the newest first.
 
     def updated(self, wire: Wire, tools: Sequence[Any], earlier: Iterable[str]) -> Toolset:
         """Read the tools, unless they are these. One that equals an `earlier` one keeps that one's order of keys."""
-        if self.original == tools:
+        earlier = tuple(dict.fromkeys(reversed(list(earlier))))
+        if self.original == tools and self.earlier == earlier:
             return self
         if not tools:
             return Toolset()
-        spelled = _named(wire, earlier)
+        spelled = _named(wire, reversed(earlier))
         copies = checked("'tools'", lambda: Copier(wire).copy(list(tools)))
         blocks = [checked(f"Tool {index}", partial(wire.tool_block, tool)) for index, tool in enumerate(copies)]
         texts = {}
@@ -52,6 +54,7 @@ class Toolset:
             names=short_digest(" ".join(block.ref for block in ordered)),
             digests=(short_digest("".join(given_texts)), short_digest("".join(canonical(b.text) for b in ordered))),
             original=snapshot(list(tools)),
+            earlier=earlier,
         )
 
     def typed(self, tools: Sequence[Any]) -> dict[str, Json]:

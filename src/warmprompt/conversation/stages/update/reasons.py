@@ -74,7 +74,7 @@ def reason_to_rebuild(
             return f"section {passage.section!r} is no longer trusted"
     if _pieces_changed_places(head, lasting):
         return "the pieces of the system prompt changed places"
-    if _has_shrunk(match, lasting):
+    if request.takes_note and request.takes_user_text and _has_shrunk(match, lasting):
         return "an attempt got no reply, and the prompt is now shorter"
     if reason := _reason_of_role(request, match, note):
         return reason
