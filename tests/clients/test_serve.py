@@ -153,3 +153,14 @@ def test_each_call_gets_a_line_and_the_exit_a_summary(provider, tmp_path):
         assert f"{name}  claude-opus-5-5  2,000 read, 30 written, 7 uncached  cost" in command.output
     assert "Model calls: 2." in command.output
     assert "Input tokens: 4,000 read, 60 written, 14 uncached." in command.output
+
+
+def test_what_is_not_laid_out_gets_a_line_too_and_no_traceback(provider, tmp_path):
+    malformed = App().request(messages=[{"role": "boss", "content": "Hello."}])
+    with serve_command(tmp_path, provider.url) as command:
+        for path, body in (("messages/count_tokens", App().request()), ("messages", malformed)):
+            httpx2.post(f"{command.url}/v1/{path}", json=body, trust_env=False).raise_for_status()
+        stop(command)
+    for line in ("/v1/messages/count_tokens  200", "/v1/messages  200", "its role is 'boss'", "and errors: 2."):
+        assert line in command.output
+    assert "Traceback" not in command.output

@@ -126,14 +126,19 @@ def _say(line: str) -> None:
 
 def _show_warnings() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Printable("%(asctime)s  %(message)s", "%H:%M:%S"))
+    handler.setFormatter(_Printable(datefmt="%H:%M:%S"))
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING)
 
 
 class _Printable(logging.Formatter):
+    """Gives an error as one line: it is mostly a client's malformed request, or a store that is down."""
+
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+        line = f"{self.formatTime(record, self.datefmt)}  {record.getMessage()}"
+        if error := record.exc_info and record.exc_info[1]:
+            line += f" {type(error).__name__}: {error}"
+        return printable(line)
 
 
 @dataclass

@@ -169,7 +169,7 @@ class _Relay:
         if exchange:
             exchange.call.accepted()
             chunks = _recorded(response, exchange)
-        if exchange is None or exchange.sessions.current_mode() == "off":
+        if exchange is None or exchange.call.turn is None:
             self.proxy.on_other(self.target, response.status_code, "")
         try:
             self.is_answered = True
