@@ -12,7 +12,7 @@ from google import genai
 from google.auth.credentials import Credentials
 from google.genai import errors
 
-from warmprompt import conversation_of, in_conversation, unwrap, wrap
+from warmprompt import Prompt, Section, conversation_of, in_conversation, unwrap, wrap
 
 REQUEST = {"model": GEMINI, "contents": "Hello."}
 
@@ -54,6 +54,20 @@ def test_a_chat_is_laid_out_recorded_and_answered_as_before(way, caplog):
     assert totals(client).usage.read == totals(client.aio).usage.read == 6000
     assert isinstance(client, genai.Client)
     assert not caplog.records
+
+
+@pytest.mark.parametrize("way", ["sync", "sync stream"])
+def test_a_history_with_another_reply_gets_nothing_of_the_first_users_prompt(way):
+    provider, record = Gemini(), ["Ada's record"]
+    prompt = Prompt([Section("customer", lambda: record[-1], scope="turn", delivery="append")])
+    client = wrap(provider.client(), "shared", prompt=prompt, route="direct")
+    WAYS[way](client.chats.create(model=GEMINI))
+    record.append("Ben's record")
+    turns = [("user", "Go on."), ("model", "Welcome back."), ("user", "Thanks.")]
+    contents = [{"role": role, "parts": [{"text": words}]} for role, words in turns]
+    client.models.generate_content(model=GEMINI, contents=contents)
+    assert "Ben's record" in str(provider.bodies[-1])
+    assert "Ada's record" not in str(provider.bodies[-1])
 
 
 def test_each_round_of_automatic_function_calling_is_laid_out():

@@ -20,7 +20,7 @@ from warmprompt.habits.table import Habits
 _SHORTEST_LIFETIME = 300
 #: After one of these, a history may be thought not to come back.
 _EDITS = ("edit", "tool change", "model switch", "side call", "cancelled call")
-_FORCED = ("only the head can", "superseded text had grown", "reordered again", "changed places")
+_FORCED = ("only the head can", "got no reply", "superseded text had grown", "reordered again", "changed places")
 
 
 def resorted(data):
@@ -241,6 +241,9 @@ class Agent:
         was_delayed = bool(before.delayed)
         is_forced = any(words in reason for words in _FORCED)
         is_forced |= "continues no earlier" in reason and callers_texts(sent) != callers_texts(before)
+        # What Gemini's `record` is given may be one chunk, so two attempts cannot be told apart by their replies.
+        is_in_doubt = self.provider.target.api == "gemini" and self.provider.attempts[history_of(before.asked)] > 1
+        is_forced |= "continues no earlier" in reason and is_in_doubt
         assert is_cold or is_forced or was_delayed or sent.values != before.values, f"a needless rebuild: {reason}"
         kept = {item.ref for item in sent.view.items if item.kind == "thinking"}
         is_lost = any(item.kind == "thinking" and item.ref not in kept for item in before.view.items)

@@ -130,9 +130,10 @@ class Call:
         if not self._whole:
             return self._stream.response()
         try:
-            return json.loads(self._whole)
+            response = json.loads(self._whole)
         except ValueError:  # the caller stopped reading
             return None
+        return response | {"is_whole": True} if isinstance(response, dict) else response
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from itertools import groupby
@@ -19,7 +20,19 @@ from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
-from .base import Parts, Reply, Wire, count, field, inclusive_usage, model_of, settings_block, sorted_keys, without
+from .base import (
+    Parts,
+    Reply,
+    Wire,
+    count,
+    field,
+    inclusive_usage,
+    model_of,
+    settings_block,
+    sorted_keys,
+    without,
+    words_of,
+)
 from .copying import Copier
 
 _ROLES: dict[str | None, Role] = {
@@ -181,8 +194,14 @@ class Gemini(Wire):
         return _get(response, "usageMetadata") or field(response, "usage")
 
     def reply(self, response: Any) -> Reply:
-        # A chunk of a stream looks like a whole response, so its text says nothing certain of the reply.
-        return Reply(super().reply(response).usage, _get(response, "responseId"))
+        reply = Reply(super().reply(response).usage, _get(response, "responseId"))
+        candidates = field(response, "candidates") or ()
+        # A chunk of a stream looks like a whole response, so only an adapter can say that the text is all there.
+        if not field(response, "is_whole") or len(candidates) != 1:
+            return reply
+        parts = [part for part in field(candidates[0], "content", "parts") or () if not part.get("thought")]
+        calls = (call["name"] for part in parts if (call := _get(part, "functionCall")))
+        return replace(reply, words=words_of(parts), call_ids=tuple(calls))
 
 
 @lru_cache(maxsize=256)

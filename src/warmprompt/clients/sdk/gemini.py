@@ -175,7 +175,8 @@ class _StreamedReply:
         """Record what has arrived."""
         if self._call:
             candidate = {"content": {"role": "model", "parts": self._parts}}
-            await self._call.finish(self._response | {"candidates": [candidate]} if self._response else None)
+            whole = self._response | {"candidates": [candidate], "is_whole": True}
+            await self._call.finish(whole if self._response else None)
 
     def _add(self, part: Json) -> None:
         last = self._parts[-1] if self._parts else {}
