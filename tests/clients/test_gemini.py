@@ -58,16 +58,16 @@ def test_a_chat_is_laid_out_recorded_and_answered_as_before(way, caplog):
 
 @pytest.mark.parametrize("way", ["sync", "sync stream"])
 def test_a_history_with_another_reply_gets_nothing_of_the_first_users_prompt(way):
-    provider, record = Gemini(), ["Ada's record"]
+    provider, record = Gemini(), ["record of Ada"]
     prompt = Prompt([Section("customer", lambda: record[-1], scope="turn", delivery="append")])
     client = wrap(provider.client(), "shared", prompt=prompt, route="direct")
     WAYS[way](client.chats.create(model=GEMINI))
-    record.append("Ben's record")
+    record.append("record of Ben")
     turns = [("user", "Go on."), ("model", "Welcome back."), ("user", "Thanks.")]
     contents = [{"role": role, "parts": [{"text": words}]} for role, words in turns]
     client.models.generate_content(model=GEMINI, contents=contents)
-    assert "Ben's record" in str(provider.bodies[-1])
-    assert "Ada's record" not in str(provider.bodies[-1])
+    assert "record of Ben" in str(provider.bodies[-1])
+    assert "record of Ada" not in str(provider.bodies[-1])
 
 
 def test_each_round_of_automatic_function_calling_is_laid_out():

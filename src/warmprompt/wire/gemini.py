@@ -195,7 +195,7 @@ class Gemini(Wire):
 
     def reply(self, response: Any) -> Reply:
         reply = Reply(super().reply(response).usage, _get(response, "responseId"))
-        candidates = field(response, "candidates") or ()
+        candidates = list(field(response, "candidates") or ())
         # A chunk of a stream looks like a whole response, so only an adapter can say that the text is all there.
         if not field(response, "is_whole") or len(candidates) != 1:
             return reply
