@@ -70,6 +70,7 @@ FORMATS = {
     "array": json.dumps([RECORD] * 2),
     "indented array": json.dumps([RECORD] * 2, indent=1),
     "indented objects": (json.dumps(RECORD, indent=1) + "\n") * 2,
+    "objects in a row": json.dumps(RECORD) * 2,
     "har": har(har_entry(), har_entry()),
     "har on one line": har(har_entry(), har_entry(), indent=None),
     "vcr": cassette(interaction(), ZIPPED),
@@ -289,6 +290,7 @@ def test_cut_off_gzip_keeps_its_whole_lines(read):
         (b"\x1f\x8bnot really gzip", "gzip data is damaged"),
         (b"\x28\xb5\x2f\xfd" + b"\xff" * 40, "zstd data is damaged"),
         (zstandard.compress(lines(RECORD).encode())[:-9], "cut off"),
+        (f"{ISO} {lines(RECORD)}".encode(), "text before their JSON"),
         (b"a,b\n1,2\n", "unknown format"),
         (lines(RECORD).encode("utf-16"), "UTF-16"),
         (b"PK\x03\x04", "zip archive"),
@@ -373,3 +375,15 @@ def test_real_recordings_are_read_whole(shared):
     for path in (shared / "recorded").glob("*/*.jsonl"):
         records = [json.loads(line) for line in path.read_bytes().splitlines()]
         assert [(item.request, item.usage) for item in read_log(path)] == [(r["request"], r["usage"]) for r in records]
+
+
+@pytest.mark.parametrize("added", [{"usage": USAGE}, {"response": RESPONSE}])
+def test_what_a_logger_added_to_a_body_is_read(read, added):
+    [entry] = read(lines(REQUEST | {"timestamp": ISO} | added))
+    assert (entry.request, entry.usage, entry.time) == (REQUEST, USAGE, EPOCH)
+
+
+def test_openrouters_option_is_no_usage(read):
+    body = REQUEST | {"usage": {"include": True}}
+    [entry] = read(lines(body))
+    assert (entry.request, entry.usage) == (body, None)

@@ -225,3 +225,10 @@ def test_the_cache_counts_of_each_instrumentation(tmp_path, attributes):
 def test_a_spans_writes_tell_their_lifetime(tmp_path):
     hourly = sdk_attributes(MOSTLY_NEW) | {"anthropic.usage.cache_creation.ephemeral_1h_input_tokens": 500}
     assert audited(tmp_path, [flat_span("chat", 0, hourly)]).usage.written_long == 500
+
+
+def test_zipkins_spans(tmp_path):
+    tags = {key: str(value) for key, value in sdk_attributes(MOSTLY_NEW).items()}
+    span = {"traceId": "t", "id": "a", "name": "chat", "timestamp": 1_796_000_000_000_000, "duration": 5, "tags": tags}
+    found = audited(tmp_path, [[span]])
+    assert (totals(found), found.rows[0].time) == (expected_totals([MOSTLY_NEW]), 1_796_000_000)

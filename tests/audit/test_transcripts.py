@@ -245,6 +245,12 @@ def test_a_gateway_that_gives_every_reply_the_same_id(tmp_path):
     assert [row.follows for row in found.rows] == [None, 1, 2, 3, None, 5, 6, 7]
 
 
+def test_transcripts_of_different_agents_in_one_file_are_named(tmp_path):
+    found = audited(tmp_path, claude_code(CALLS) + codex(CALLS) + pi(CALLS) + gemini_lines(CALLS))
+    assert totals(found) == expected_totals(CALLS)
+    assert [each.reason.partition("'")[0] for each in found.skipped] == ["Codex", "pi", "Gemini CLI"]
+
+
 def test_qwen_codes_chat_is_not_taken_for_one_without_calls(tmp_path):
     line = {"uuid": "1", "parentUuid": None, "sessionId": "s", "type": "assistant", "message": {"parts": []}}
     with pytest.raises(LogError, match="unknown format"):

@@ -142,9 +142,13 @@ class _Reading:
     def _shaped(self, records: Records, shape: Shape) -> Records:
         if isinstance(self._source, JsonLines):
             self._source.decode_as(shape.struct)
+        others = {each.shape.own_type: each.name for each in FORMATS if each.shape and each.shape is not shape}
         line = self.last_line
         for line, record in records:
             if type(record) is shape.struct:
+                if record.type in others:
+                    reason = f"{others.pop(record.type)}'s lines are not read in another agent's file; keep them apart"
+                    self._faults.append(Skipped(self._file, line, reason))
                 yield line, record
             elif isinstance(record, BadRecord):
                 self._faults.append(Skipped(self._file, line, str(record)))

@@ -15,7 +15,8 @@ Entries = Iterator[LogEntry | Skipped]
 class Shape:
     """The few fields that a transcript's reader needs. Leaving the rest unparsed is what makes it fast."""
 
-    struct: type  #: A msgspec Struct.
+    struct: type[Any]  #: A msgspec Struct, with a field `type`.
+    own_type: str  #: A type of line that every transcript of this agent has, and none of another.
     #: Whether a record that does not fit is worth reporting. Agents add new kinds of line in every release.
     is_call: Callable[[Json], bool]
 

@@ -5,11 +5,12 @@ import re
 from typing import Any
 
 from ...plain import Json
+from ...wire.base import without
 from ...wire.endpoints import endpoint_of
 from ..entries import LogEntry
 from .base import LogFormat, one_by_one
 from .decoding import BadRecord, parse_json
-from .fields import checked_field, duration_of, set_time, status_of, url_of
+from .fields import checked_field, duration_of, object_at, set_time, status_of, url_of
 from .responses import from_base64, inflate, set_response
 
 NO_REQUEST = 'not a request to a model: it has no "messages", "contents" or "input" of a chat model'
@@ -23,10 +24,24 @@ def _recognises(record: Json) -> bool:
 
 def _convert(file: str, line: int, record: Json) -> LogEntry:
     if record.get("request") is None:
-        return LogEntry(file=file, line=line, request=record)
+        return _from_body(file, line, record)
     url = url_of(record.get("url"))
     entry = LogEntry(file=file, line=line, request=request_body(record["request"], url), url=url)
     set_answer(entry, record)
+    return entry
+
+
+def _from_body(file: str, line: int, record: Json) -> LogEntry:
+    """Read a body, to which its logger may have added the time and the response."""
+    entry = LogEntry(file=file, line=line, request=record)
+    added: Json = {key: record[key] for key in ("time", "timestamp") if key in record}
+    if object_at(record, "response"):
+        added["response"] = record["response"]
+    if any("token" in key.lower() for key in object_at(record, "usage")):  # on OpenRouter it is an option too
+        added["usage"] = record["usage"]
+    if added:
+        entry.request = without(record, *added)
+        set_answer(entry, added)
     return entry
 
 

@@ -236,5 +236,9 @@ def _is_call(record: Json) -> bool:
 
 
 FORMAT = LogFormat(
-    name=NAME, keys=("type",), recognises=_recognises, read=_read, shape=Shape(struct=_Line, is_call=_is_call)
+    name=NAME,
+    keys=("type",),
+    recognises=_recognises,
+    read=_read,
+    shape=Shape(struct=_Line, own_type="assistant", is_call=_is_call),
 )

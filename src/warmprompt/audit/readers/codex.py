@@ -235,5 +235,9 @@ def _is_call(record: Json) -> bool:
 
 
 FORMAT = LogFormat(
-    name=NAME, keys=("payload",), recognises=_recognises, read=_read, shape=Shape(struct=_Line, is_call=_is_call)
+    name=NAME,
+    keys=("payload",),
+    recognises=_recognises,
+    read=_read,
+    shape=Shape(struct=_Line, own_type="session_meta", is_call=_is_call),
 )

@@ -21,6 +21,7 @@ _DOCUMENT = re.compile(
               | \{\s*"log"\s*:\s*\{                            # HAR on one line
               | \{[^{\[\n]*"(?:http_)?interactions"\s*:\s*\[   # a cassette on one line
               | \{\s*"(?:resourceSpans|batches|data)"\s*:\s*\[[^\n]*\Z   # traces on one very long line
+              | \{[^\n]*\}\{"\w                                # objects with nothing between them, as from Firehose
     )""",
     re.VERBOSE,
 )
@@ -35,6 +36,7 @@ _LOOKS = (
     (rb"%PDF", "a PDF document"),
     (rb"PAR1", "a Parquet file"),
     (rb"[^\0]*\0", "binary data"),
+    (rb"[^{\n]+ \{\"", "lines with a time or other text before their JSON, which must be cut off"),
     (rb"\s*<", "HTML or XML"),
     (rb"\s*\[\s*[\[\d\"]", "a JSON array of something other than objects"),
     (rb"([\w\"\. ]+[,;\t])+[\w\"\. ]+\r?\n", "a table in CSV or TSV"),

@@ -27,6 +27,7 @@ class _Tokens(Struct):
 class _Record(Struct, rename="camel"):
     """A header, a message, or an edit of earlier ones."""
 
+    type: str | None = None
     session_id: str | None = None
     project_hash: str | None = None
     messages: list[_Record] | None = None
@@ -109,5 +110,5 @@ FORMAT = LogFormat(
     keys=("projectHash", "tokens"),
     recognises=_recognises,
     read=_read,
-    shape=Shape(struct=_Record, is_call=_is_call),
+    shape=Shape(struct=_Record, own_type="gemini", is_call=_is_call),
 )

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans with GenAI or OpenInference attributes: in OTLP, Tempo's or Jaeger's envelope, or flat."""
+"""OpenTelemetry spans with GenAI or OpenInference attributes: from OTLP, Tempo, Jaeger or Zipkin, or flat."""
 
 import re
 from collections.abc import Iterator
@@ -62,7 +62,7 @@ def _recognises(record: Json) -> bool:
 
 
 def _is_span(record: Json) -> bool:
-    if "attributes" not in record and "operationName" not in record:
+    if "attributes" not in record and "operationName" not in record and not object_at(record, "tags"):
         return False
     return _span_id(record) is not None or any("token" in key for key in _attributes(record))
 
@@ -216,5 +216,5 @@ def _indexed_messages(attributes: Json, prefix: str) -> list[Json]:
 
 
 FORMAT = LogFormat(
-    name="OpenTelemetry", keys=(*_ENVELOPES, "attributes", "operationName"), recognises=_recognises, read=_read
+    name="OpenTelemetry", keys=(*_ENVELOPES, "attributes", "operationName", "tags"), recognises=_recognises, read=_read
 )
