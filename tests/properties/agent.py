@@ -50,6 +50,7 @@ class Provider:
     edited: set = field(default_factory=set)  # replies
     stored: set = field(default_factory=set)  # prefixes
     attempts: Counter = field(default_factory=Counter)  # by history
+    rebuilt: set = field(default_factory=set)  # the histories that got a new head
     seen: Counter = field(default_factory=Counter)  # what has really happened
 
 
@@ -224,7 +225,8 @@ class Agent:
         gone, bindings = [each for each in given if each not in kept], self.provider.bindings
         assert kept == [each for each in given if each in kept], "thinking was added or moved"
         # With its state lost, a request that goes as written is as good as the application's own.
-        if self.model.binds and not (self.has_lost_state and not self.specs):
+        has_sections = any(name.partition(":")[0] != "system" for name in sent.values)
+        if self.model.binds and not (self.has_lost_state and not has_sections):
             assert not oracle.stale_thinking(sent.view.items, bindings), "thinking under another prefix"
         if not set(gone) <= self.dropped:
             assert self.model.binds, "this model takes any thinking"
@@ -270,6 +272,9 @@ class Agent:
             self.provider.seen["edit"] += any(entry.role == "assistant" for entry in self.history) or self.epoch > 1
         elif "rebuild" in events:
             self._check_rebuild(sent, before, events["rebuild"])
+            self.provider.rebuilt.add(history_of(sent.asked))
+            self.epoch += 1
+        elif history_of(sent.asked) in self.provider.rebuilt:  # it goes on under an earlier attempt's new head
             self.epoch += 1
         else:
             passing = {"system", *(spec.name for spec in before.specs if spec.delivery in ("auto", "latest"))}
