@@ -34,7 +34,7 @@ def layer(module):
 
 
 def test_importing_loads_no_third_party_module():
-    code = "import sys; before = set(sys.modules); import warmprompt; print(*set(sys.modules) - before)"
+    code = "import sys; before = set(sys.modules); from warmprompt import Prompt; print(*set(sys.modules) - before)"
     loaded = {name.split(".")[0] for name in subprocess.check_output([sys.executable, "-c", code], text=True).split()}
     assert loaded - sys.stdlib_module_names == {"warmprompt"}
 

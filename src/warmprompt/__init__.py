@@ -3,13 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .conversation.conversation import Conversation
-from .conversation.reports.costs import Forecast, Totals
-from .conversation.reports.layout import Layout
-from .conversation.reports.pings import Ping
 from .errors import LogError, PromptError, RequestError, StateError, WarmpromptError
 from .profiles import Profile
-from .prompt import Prompt
 from .request_log import RequestLog
 from .section import Section
 from .usage import Usage
@@ -23,6 +18,11 @@ if TYPE_CHECKING:
     from .clients.stores.memory import MemoryStore
     from .clients.stores.redis import RedisStore
     from .clients.stores.sqlite import SQLiteStore
+    from .conversation.conversation import Conversation
+    from .conversation.reports.costs import Forecast, Totals
+    from .conversation.reports.layout import Layout
+    from .conversation.reports.pings import Ping
+    from .prompt import Prompt
     from .sources.agent import coding_agent, sub_agent
 
 __all__ = [
@@ -55,8 +55,14 @@ __all__ = [
     "wrap",
 ]
 
-#: These are slow to import, and most need third-party packages, so they load on first use.
+#: These are slow to import, and some need third-party packages, so they load on first use.
 _LAZY = {
+    "Conversation": ".conversation.conversation",
+    "Forecast": ".conversation.reports.costs",
+    "Totals": ".conversation.reports.costs",
+    "Layout": ".conversation.reports.layout",
+    "Ping": ".conversation.reports.pings",
+    "Prompt": ".prompt",
     "coding_agent": ".sources.agent",
     "sub_agent": ".sources.agent",
     "CallReport": ".clients.report",
@@ -76,3 +82,6 @@ if not TYPE_CHECKING:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(_LAZY[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachetools import FIFOCache
 
@@ -22,13 +22,15 @@ from .dialects import output_of, tool_input_of
 from .entries import LogEntry, Skipped
 from .lineage import Lineage, Sent
 from .openings import Opening, ShortOpenings
-from .replay import Replay
 from .requests import AuditedRequest, ParsedEntry, RequestReader, parse_entry
 from .results import Audit, Miss, Row, loss_of, new_row
 from .serving import FIRST_BYTE, Moment, Served, Server, marks_of
 from .unread import UnreadWrites
 from .variants import AS_LOGGED, WARMPROMPT
 from .violations import Thinking, drops_stale_thinking, violations
+
+if TYPE_CHECKING:
+    from .replay import Replay
 
 _MOST_REFUSED = 1000
 _NOTHING = Usage(0, 0, 0)
@@ -55,7 +57,7 @@ class RequestAuditor:
         self._lineage, self._server = Lineage(), Server()
         self._thinking, self._unread = Thinking(), UnreadWrites()
         self._openings = ShortOpenings()
-        self._replay = Replay(self._reader) if what_if else None
+        self._what_if = what_if
         self._twins: list[_Twin] = []
         self._continued: set[int] = set()  # request numbers
         #: The conversations of refused first requests, by their last key.
@@ -109,13 +111,19 @@ class RequestAuditor:
                 row.conversation = merged.get(row.conversation, row.conversation)
         self._unread.finish()
 
+    @cached_property
+    def _replay(self) -> Replay:
+        from .replay import Replay  # it loads all of the core, which transcripts do without
+
+        return Replay(self._reader)
+
     def _set_aside(self, parsed: ParsedEntry, usage: Usage, profile: Profile) -> Row:
         """Bill a first request that is too short to be cached, without laying it out."""
         row, tokens = self._new_row(parsed), usage.total
         rates = self._rates(parsed, tokens, profile)
         row.billed, row.predicted = usage, Usage(0, 0, tokens) if usage.written else usage
         row.cost, row.in_dollars = rates.cost(usage), rates.in_dollars
-        if self._replay and not parsed.entry.prepared:
+        if self._what_if and not parsed.entry.prepared:
             row.replayed = {AS_LOGGED: row.cost, WARMPROMPT: row.cost}
         self._openings.add(Opening(row, parsed, self._moment(parsed.entry, None, holds_reply=False)))
         return row
@@ -206,7 +214,7 @@ class RequestAuditor:
             self._explain(row, case, rates, request=request, parent=parent, could_share=could_share, entry=parsed.entry)
         self._unread.add(row, served, rates, parent=self._row_of(parent) if parent else None)
         sent = self._remember(row, parsed, served, parent, moment, scale=scale)
-        if self._replay:
+        if self._what_if:
             row.replayed = self._replay.costs(parsed, sent, other, partial(self._rates, parsed, row.billed.total))
 
     def _calibrate(self, served: Served, usage: Usage, expected: Usage | None) -> None:

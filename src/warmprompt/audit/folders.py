@@ -30,11 +30,12 @@ class Place:
         """Yield the logs below this folder by name, those of a folder before those of its subfolders."""
         for folder, subfolders, names in os.walk(self.path, onerror=on_error):
             subfolders[:] = sorted(name for name in subfolders if name not in _NOT_ENTERED)
+            parent = Path(folder)
+            above = "".join(f"{part}/" for part in parent.relative_to(self.path).parts)
             for name in sorted(names):
-                file = Path(folder, name)
-                relative = file.relative_to(self.path).as_posix().lower()
+                relative = f"{above}{name}".lower()
                 if not name.startswith(".") and any(fnmatch(relative, pattern) for pattern in self.patterns):
-                    yield file
+                    yield parent / name
 
 
 def default_places() -> list[Place]:

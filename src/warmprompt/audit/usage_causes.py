@@ -92,6 +92,8 @@ class Step(Struct, kw_only=True):
 
     def _lost(self) -> int:
         counts, stored = self.row.billed, self.parent.tokens
+        if 0 < stored <= (counts.read or 0):  # as on nearly every call
+            return 0
         if not stored and not (counts.read or counts.written):  # nothing is cached at all
             stored = self.parent.length
         repeated = min(stored, counts.total)
@@ -163,12 +165,12 @@ def costs_by_lifetime(row: Row, step: Step | None, profile: Profile, rates: Rate
     if len(profile.lifetimes) == 1 or not (counts.written or profile.cache == "breakpoints"):
         return None
     read, cached = counts.read or 0, (counts.read or 0) + (counts.written or 0)
-    costs = {variants.AS_LOGGED: row.cost}
+    costs, total = {variants.AS_LOGGED: row.cost}, counts.total
     for lifetime in profile.lifetimes:
         would_read = _read_under(lifetime, step) if step and row.pause else read
-        written = max(0, cached - would_read)
+        written = cached - would_read if cached > would_read else 0
         rate = rates.written if lifetime is profile.lifetimes[0] else rates.written_long
-        uncached = counts.total - would_read - written
+        uncached = total - would_read - written
         costs[variants.LIFETIMES[lifetime.name]] = would_read * rates.read + written * rate + uncached * rates.uncached
     return costs
 

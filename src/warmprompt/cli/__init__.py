@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -59,6 +61,7 @@ def _commands(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python ends by searching every object for cycles
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -25,16 +25,16 @@ _OPENING_LINES = ("summary", "file-history-snapshot", "queue-operation", "last-p
 _SLOWEST_START = 300  # seconds from a request to the first line of its reply
 
 
-class _Writes(Struct):
+class _Writes(Struct, gc=False):
     ephemeral_1h_input_tokens: Count | None = None
 
 
-class _ServerTools(Struct):
+class _ServerTools(Struct, gc=False):
     web_search_requests: Count | None = None
     web_fetch_requests: Count | None = None
 
 
-class _Usage(Struct):
+class _Usage(Struct, gc=False):
     input_tokens: Count | None = None
     cache_read_input_tokens: Count | None = None
     cache_creation_input_tokens: Count | None = None
@@ -45,7 +45,7 @@ class _Usage(Struct):
     iterations: list[Any] | None = None
 
 
-class _Message(Struct):
+class _Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     usage: _Usage | None = None
@@ -54,12 +54,12 @@ class _Message(Struct):
     context_management: Any = None
 
 
-class _Progress(Struct, rename="camel"):
+class _Progress(Struct, rename="camel", gc=False):
     agent_id: str | None = None
     message: _Line | str | None = None
 
 
-class _Line(Struct, rename="camel"):
+class _Line(Struct, rename="camel", gc=False):
     type: str | None = None
     subtype: str | None = None
     uuid: str | None = None
@@ -77,7 +77,7 @@ class _Line(Struct, rename="camel"):
     streamed_agent_id: str | None = field(default=None, name="parent_tool_use_id")
 
 
-class _Position(Struct, frozen=True):
+class _Position(Struct, frozen=True, gc=False):
     """What is known at one line of the tree."""
 
     conversation: str
@@ -86,7 +86,7 @@ class _Position(Struct, frozen=True):
     is_compacted: bool = False  #: Since then.
 
 
-class _Reply(Struct):
+class _Reply(Struct, gc=False):
     """The lines of one call."""
 
     number: int  #: Of its first line.
@@ -140,7 +140,7 @@ class _Transcript:
         """Return the position below a line."""
         message = line.message
         if line.type == "assistant" and isinstance(message, _Message) and (usage := message.usage):
-            if not _input(usage):
+            if not (usage.input_tokens or _input(usage)):
                 return position  # a local message, or a block whose usage comes later
             call = self._call_of(message.id, line.uuid or f"{self._file}:{number}", usage, position)
             if reply := self.replies.get(call):

@@ -60,22 +60,24 @@ def opened(file: str, progress: Callable[[int], object] | None) -> Iterator[Cont
     with Path(file).open("rb") as disk:
         source = _Source(disk, progress)
         stream = io.BufferedReader(source, _BUFFER_BYTES)
-        if unpacked := _unpacked(stream):
+        head = stream.peek()  # a copy of the whole buffer, so it is taken once
+        if unpacked := _unpacked(stream, head):
             source = unpacked
             stream = io.BufferedReader(source, _BUFFER_BYTES)
-        if stream.peek().startswith(codecs.BOM_UTF8):
-            stream.read(len(codecs.BOM_UTF8))
-        if source.damage and not stream.peek():
+            head = stream.peek()
+        if head.startswith(codecs.BOM_UTF8):
+            head = head.removeprefix(stream.read(len(codecs.BOM_UTF8)))
+        if source.damage and not head:
             raise LogError(f"{file}: {source.damage}.")
-        if source.packing == "zstd" and not stream.peek():  # its reader ends without a word
+        if source.packing == "zstd" and not head:  # its reader ends without a word
             raise LogError(f"{file}: the zstd data is empty or cut off.")
-        yield Contents(_records(file, stream, head=stream.peek()), source)
+        yield Contents(_records(file, stream, head), source)
 
 
-def _unpacked(stream: "io.BufferedReader[_Source]") -> "_Source | None":
-    if stream.peek().startswith(b"\x1f\x8b"):
+def _unpacked(stream: IO[bytes], head: bytes) -> "_Source | None":
+    if head.startswith(b"\x1f\x8b"):
         return _Source(gzip.GzipFile(fileobj=stream), packing="gzip", errors=(gzip.BadGzipFile, zlib.error))
-    if stream.peek().startswith(b"\x28\xb5\x2f\xfd"):
+    if head.startswith(b"\x28\xb5\x2f\xfd"):
         import zstandard
 
         reader = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
@@ -84,7 +86,7 @@ def _unpacked(stream: "io.BufferedReader[_Source]") -> "_Source | None":
 
 
 def _records(file: str, stream: IO[bytes], head: bytes) -> Iterable[tuple[int, Any]]:
-    if not head.strip() and len(head) < _BUFFER_BYTES // 2:
+    if (not head or head.isspace()) and len(head) < _BUFFER_BYTES // 2:
         raise LogError(f"{file}: the file is empty.")
     for starts, remedy in _TO_CONVERT:
         if head.startswith(starts):
