@@ -20,6 +20,17 @@ parser = parser_for(__doc__)
 parser.add_argument("logs", nargs="*", metavar="LOG")
 if logs := parser.parse_args().logs:
     sys.exit(run("costs", *logs))
-names = ("costs", "application_costs", "speed", "wrap", "proxy", "audit", "transcripts", "instructions", "tokens")
+names = (
+    "costs",
+    "application_costs",
+    "speed",
+    "wrap",
+    "habits",
+    "proxy",
+    "audit",
+    "transcripts",
+    "instructions",
+    "tokens",
+)
 missed = [name for name in names if run(name)]
 sys.exit(f"\nMissed a target: {', '.join(missed)}" if missed else 0)

@@ -70,7 +70,7 @@ def test_a_message_is_encoded_once_wherever_it_stands(monkeypatch):
     seen = []
     monkeypatch.setattr(encoding, "_bytes", lambda value: seen.append(value) or json.dumps(value).encode())
     first, second = ([user(f"{chat} {step}") for step in range(9)] for chat in "ab")
-    for encoder, histories in ((encoding.Encoder(), [first]), (encoding.Encoder(capacity=1000), [first, second])):
+    for encoder, histories in ((encoding.Encoder(), [first]), (encoding.Encoder(capacity=20_000), [first, second])):
         seen.clear()
         for start in range(6):
             for history in histories:

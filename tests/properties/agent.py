@@ -225,8 +225,8 @@ class Agent:
         gone, bindings = [each for each in given if each not in kept], self.provider.bindings
         assert kept == [each for each in given if each in kept], "thinking was added or moved"
         # With its state lost, a request that goes as written is as good as the application's own.
-        has_sections = any(name.partition(":")[0] != "system" for name in sent.values)
-        if self.model.binds and not (self.has_lost_state and not has_sections):
+        has_callers_head = sent.view.having("head") == sent.asked.having("head")
+        if self.model.binds and not (self.has_lost_state and (has_callers_head or not self.specs)):
             assert not oracle.stale_thinking(sent.view.items, bindings), "thinking under another prefix"
         if not set(gone) <= self.dropped:
             assert self.model.binds, "this model takes any thinking"
@@ -246,10 +246,17 @@ class Agent:
         # What Gemini's `record` is given may be one chunk, so two attempts cannot be told apart by their replies.
         is_in_doubt = self.provider.target.api == "gemini" and self.provider.attempts[history_of(before.asked)] > 1
         is_forced |= "continues no earlier" in reason and is_in_doubt
-        assert is_cold or is_forced or was_delayed or sent.values != before.values, f"a needless rebuild: {reason}"
+        has_changed = sent.values != before.values or sent.specs != before.specs
+        assert is_cold or is_forced or was_delayed or has_changed, f"a needless rebuild: {reason}"
         kept = {item.ref for item in sent.view.items if item.kind == "thinking"}
         is_lost = any(item.kind == "thinking" and item.ref not in kept for item in before.view.items)
         assert is_forced or not is_lost, f"a rebuild that costs the thinking: {reason}"
+
+    def _was_rebuilt_since(self, before, sent):
+        """Whether a side call or an attempt in between got a new head for this history, which may go on under that."""
+        history = history_of(sent.asked)
+        lengths = range(len(before.asked.messages) + 1, len(history) + 1)
+        return any(history[:length] in self.provider.rebuilt for length in lengths)
 
     def _check_prefix(self, sent, events):
         """Against the request that the newest reply answered."""
@@ -274,7 +281,7 @@ class Agent:
             self._check_rebuild(sent, before, events["rebuild"])
             self.provider.rebuilt.add(history_of(sent.asked))
             self.epoch += 1
-        elif history_of(sent.asked) in self.provider.rebuilt:  # it goes on under an earlier attempt's new head
+        elif self._was_rebuilt_since(before, sent):
             self.epoch += 1
         else:
             passing = {"system", *(spec.name for spec in before.specs if spec.delivery in ("auto", "latest"))}

@@ -20,7 +20,7 @@ from warmprompt.wire.endpoints import Endpoint
 
 _MISMATCH = b'{"error": {"message": "a thinking block does not match its prefix"}}'
 _POLICY = b'{"error": {"message": "the prompt breaks the usage policy"}}'
-_CALLS_OF_LEARNING = 3
+_CALLS_OF_LEARNING = 4
 
 
 class Ways(NamedTuple):

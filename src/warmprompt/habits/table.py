@@ -59,7 +59,7 @@ class Habits:
         self._new = Recent[Habit](2_000_000, _habit_bytes)
         self._ids_by_key = Recent[tuple[int, ...]](16_000)
         self.new_prompts = Rate()  #: How often a prompt that was not seen before comes again.
-        self.traces = Recent[Trace](12_000_000, _trace_bytes)  #: Of calls with no id, under each of their links.
+        self.traces = Recent[Trace](7_000_000, _trace_bytes)  #: Of calls with no id, under each of their links.
         self.sightings = Recent[Sighting](16_000)
         self.laid_out = Recent[Entry](16_000)  #: What our requests have stored in the provider's cache.
         self.as_written = Recent[Entry](16_000)  #: What the application's own would have.

@@ -9,6 +9,7 @@ import msgspec
 
 from ...plain import Json
 
+_OVERHEAD = 800  # bytes that a message takes in memory, beyond its text and its encoding
 _HISTORIES = ("messages", "input", "contents")
 _HEADS = ("system", "instructions", "systemInstruction", "tools")
 #: Options are encoded as in both SDKs, so that what is no JSON is left to them. Prompts need a faster encoder.
@@ -53,7 +54,7 @@ class Encoder:
                 known = older.get(address) or (message, _bytes(message))
                 if address not in editable:
                     recent[address] = known
-                    self._size += len(known[1])
+                    self._size += 2 * len(known[1]) + _OVERHEAD
             encoded.append(known[1])
         if self._size > self._capacity:
             self._recent, self._older, self._size = {}, recent, 0

@@ -30,6 +30,7 @@ class DeliveryPolicy:
     profile: Profile
     counter: TokenCounter
     can_note: bool  #: A note would stay for the requests to come.
+    note_must_wait: bool  #: The turn is not over, so no note is legal in this request.
     can_be_latest: bool  #: Leaving text out of the next request does no harm.
     is_bound: bool  #: The history holds thinking that a new head would spoil.
     history_tokens: float  #: What a new head would have billed again, now or in a typical request.
@@ -40,6 +41,8 @@ class DeliveryPolicy:
         """Say whether a passage of which no copy is in view is sent for this request only."""
         if not self.can_be_latest or passage.delivery != "auto":
             return self.can_be_latest and passage.delivery == "latest"
+        if was_latest and self.note_must_wait:
+            return True
         limit = self.profile.latest_up_to
         if not volatility and not (is_turn and limit):
             return False

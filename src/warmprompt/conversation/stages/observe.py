@@ -29,6 +29,7 @@ from .parse import ParsedRequest
 
 _MOST_KEYS, _MOST_TURN_BLOCKS = 96, 32  # of a request, in its trace
 _MOST_TURNS_BACK = 24
+_MOST_SUMMED = 20_000  # characters of arguments; longer ones are compared by their length
 _MOST_CHANGING = 24
 
 
@@ -257,8 +258,12 @@ def _replaces_tools(request: ParsedRequest, match: Match, habit: Habit) -> bool:
 
 def _arguments(messages: Sequence[Message], end: int) -> tuple[int, int]:
     """Digests of the tool calls in the message before `end`: exact, and one that no order of their keys changes."""
-    calls = "".join(block.ref + block.text for block in messages[end - 1].blocks if block.kind == "call") if end else ""
-    return (text_digest(calls), fold(len(calls), sum(calls[:4000].encode("utf-8", "replace")))) if calls else (0, 0)
+    calls = [block for block in messages[end - 1].blocks if block.kind == "call"] if end else []
+    if not calls:
+        return 0, 0
+    ids, text = "".join(call.ref for call in calls), "".join(call.text for call in calls)
+    byte_sum = sum(text.encode("utf-8", "replace")) if len(text) <= _MOST_SUMMED else 0
+    return text_digest(ids + text), text_digest(f"{ids} {len(text)} {byte_sum}")
 
 
 def _arguments_drifted(request: ParsedRequest, earlier: Trace) -> bool:

@@ -14,6 +14,7 @@ from ...content.history import indexes_with
 from ...content.notes import Change
 from ...content.thinking import signatures_in
 from ...setup import Setup
+from ...state.branches import SentRequest
 from ..match.result import Match
 from ..observe import Observation
 from ..parse import ParsedRequest
@@ -34,6 +35,7 @@ def policy_for(request: ParsedRequest, match: Match, observed: Observation, setu
         profile=profile,
         counter=request.counter,
         can_note=setup.identity != "none" and not is_never_continued,
+        note_must_wait=not (request.takes_note and (request.takes_user_text or profile.system_notes)),
         can_be_latest=not (will_be_held or matches_whole_requests or is_fixed) and has_place_for_text(request, setup),
         is_bound=has_bound_thinking(request, match),
         history_tokens=max(observed.history_size, observed.habit.history_size) / 4,
@@ -57,12 +59,21 @@ def by_delivery(
     policy: DeliveryPolicy,
     observed: Observation,
     setup: Setup,
+    *,
+    attempt: SentRequest | None = None,
 ) -> tuple[list[Passage], tuple[Change, ...]]:
-    """Return the passages that stay in the prompt, and those that are sent on this request only."""
+    """Return the passages that stay in the prompt, and those that are sent on this request only.
+
+    What an earlier `attempt` at this request sent goes the same way again, though the habit has since learned from it.
+    """
+    attempted = (*attempt.note, *attempt.latest, *attempt.turn_scoped) if attempt and policy.can_be_latest else ()
+    kinds = {(change.passage.name, change.passage.text): change.kind for change in attempted}
     were_latest = observed.earlier.arrangement.latest if observed.earlier else frozenset()
     moved = {passage.name: lines for passage, lines in zip(division.moved, division.ranges, strict=True)}
 
     def is_latest(passage: Passage) -> bool:
+        if kind := kinds.get((passage.name, passage.text)):
+            return kind == "latest"
         if passage.name in moved:
             volatility = volatility_of(moved[passage.name], observed)
             if volatility is None or not policy.can_note or not policy.profile.follows_notes:

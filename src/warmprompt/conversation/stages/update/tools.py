@@ -38,11 +38,12 @@ def tools_under_old_head(
         return ToolPlan(declared), []
     if current == declared and not any(map(attrgetter("tools"), match.sent)):
         return ToolPlan(current), []
-    spelled = {canonical(text): text for text in declared}
-    current = tuple(spelled.get(canonical(text), text) for text in current)
     # A change counts only if the server surely got it, and no compaction has hidden it since.
     in_view = list(takewhile(lambda each: not each.hides_earlier, reversed(match.sent)))[::-1]
     earlier = [each.tools for each in in_view if each.tools and each not in match.unsure]
+    known = [*declared, *(text for change in earlier for text in change.added)]
+    spelled = {canonical(text): text for text in known}
+    current = tuple(spelled.get(canonical(text), text) for text in current)
     can_say = request.takes_note and not any(each.tools for each in match.unsure)
     plan = plan_tools(request.wire, request.body, current, declared, earlier, request.profile, can_say=can_say)
     if not match.is_continued and (plan.change or plan.allowed):  # the old list may be another user's
