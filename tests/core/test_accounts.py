@@ -2,7 +2,7 @@ import json
 import os
 
 import pytest
-from support import OPUS, SONNET, Agent, assistant, flat, prose, quarter, tool, user
+from support import GPT, OPUS, SONNET, Agent, assistant, flat, prose, quarter, tool, user
 
 from warmprompt import Prompt, RequestError, RequestLog, Section, Usage
 from warmprompt.cache.simulate import Cache, predicted_usage
@@ -257,3 +257,16 @@ def test_record_finds_a_request_that_went_through_json():
     agent.turn()
     agent.chat.record(usage(0, 2345, 3), request=first)
     assert [len(record["request"]["messages"]) for record in records] == [1]
+
+
+@pytest.mark.parametrize(("turns_between", "is_read"), [(20, True), (21, False)])
+def test_the_cost_as_written_knows_how_far_the_implicit_mode_looks_back(turns_between, is_read):
+    chat, history = Prompt([]).start(api="openai-chat"), [user(prose(5000))]
+    costs = []
+    for added in (0, turns_between):
+        history = history + [assistant("Yes."), user("And?")] * added
+        before = chat.totals().as_written
+        chat.prepare({"model": GPT, "messages": history})
+        chat.record({"id": str(added), "usage": {"prompt_tokens": 5000 + 10 * added}})
+        costs.append(chat.totals().as_written - before)
+    assert (costs[1] < costs[0] / 2) == is_read

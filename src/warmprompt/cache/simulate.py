@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from ..profiles import Profile
 from ..usage import Usage
-from .blocks import Chain
+from .blocks import Block, Chain
 from .causes import Cause
 
 _PLAUSIBLE_SCALE = (0.25, 4.0)
 _LAST_BLOCKS = 5
+_IMPLICIT_LOOKBACK = 21  # the newest, and twenty before it
 
 
 class Entry(NamedTuple):
@@ -55,8 +57,9 @@ class Cache:
     ) -> Outcome:
         """Read and write as the provider would.
 
-        `marks` are the breakpoints, or for a cache without markers the positions to remember. With `automatic`, any
-        stored prefix is found. New entries can be read from `ready` on. `scale` corrects the estimated lengths.
+        `marks` are the breakpoints, or for a cache without markers the positions to remember. With `automatic`, the
+        provider also looks where there is no marker. New entries can be read from `ready` on.
+        `scale` corrects the estimated lengths.
         """
         probed = _probes(chain, marks, profile, automatic)
         hit = next((at for at in self.stored(chain, probed) if self._usable(chain.keys[at], now)), -1)
@@ -153,9 +156,30 @@ def _bills_writes(profile: Profile) -> bool:
 
 def _probes(chain: Chain, marks: Mapping[int, str], profile: Profile, automatic: bool) -> Iterable[int]:
     """The positions at which the provider looks for an entry, the longest prefix first."""
-    if profile.cache != "breakpoints" and (automatic or profile.cache != "exact"):
+    if profile.cache in ("prefix", "units"):
         return range(len(chain.keys) - 1, -1, -1)
+    if profile.cache == "exact" and automatic:
+        return sorted({*marks, *_implicit_probes(chain)}, reverse=True)
     return (at for mark in sorted(marks, reverse=True) for at in _looking_back(chain, mark, profile))
+
+
+def _implicit_probes(chain: Chain) -> list[int]:
+    """OpenAI's implicit mode looks at the end of the opening, and at the ends of the last turns of the user's."""
+    blocks = chain.blocks
+    opening = next((at for at, block in enumerate(blocks) if block.role in ("user", "assistant")), len(blocks)) - 1
+    return [opening, *islice(_ends_of_turns(blocks), _IMPLICIT_LOOKBACK)]
+
+
+def _ends_of_turns(blocks: Sequence[Block]) -> Iterator[int]:
+    """Where a user's message or a run of tool results ends, the last first."""
+    after = None
+    for at in range(len(blocks) - 1, -1, -1):
+        block = blocks[at]
+        if block.role == "user":
+            is_continued = after and after.role == "user" and (after.part > 0 or after.kind == block.kind == "result")
+            if not is_continued:
+                yield at
+        after = block
 
 
 def _looking_back(chain: Chain, mark: int, profile: Profile) -> Iterator[int]:
