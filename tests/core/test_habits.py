@@ -319,3 +319,21 @@ def test_totals_advise_what_only_the_application_can_mend(messages_at, advice):
         traffic.send(messages_at(number))
     (given,) = traffic.chat.totals().advice
     assert advice in given
+
+
+def test_the_time_in_which_other_agents_answered_is_not_taken_for_the_users_pause():
+    def last_tail_lifetime(*, others_answer):
+        traffic = Traffic()
+        for topic in ("trains", "boats", "bikes", "cars"):
+            traffic.start()
+            for turns in range(16):
+                traffic.send(history(turns, topic))
+        traffic.start()
+        for turns in range(3):
+            traffic.send(history(turns, "trams"))
+        traffic.now += 600
+        traffic.send(history(7 if others_answer else 3, "trams"))
+        return traffic.chat.layout().breakpoints[-1].ttl
+
+    assert last_tail_lifetime(others_answer=False) == "1h"
+    assert last_tail_lifetime(others_answer=True) == "5m"

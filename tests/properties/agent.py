@@ -258,6 +258,11 @@ class Agent:
         lengths = range(len(before.asked.messages) + 1, len(history) + 1)
         return any(history[:length] in self.provider.rebuilt for length in lengths)
 
+    def _returns_to_an_earlier_prompt(self, before, sent):
+        """Whether the caller's prompt has changed back, so that the head which it had then may serve again."""
+        earlier = [callers_texts(entry.answers) for entry in self.history if entry.answers]
+        return callers_texts(sent) != callers_texts(before) and callers_texts(sent) in earlier
+
     def _check_prefix(self, sent, events):
         """Against the request that the newest reply answered."""
         reply = next((entry for entry in reversed(self.history) if entry.role == "assistant"), None)
@@ -281,7 +286,7 @@ class Agent:
             self._check_rebuild(sent, before, events["rebuild"])
             self.provider.rebuilt.add(history_of(sent.asked))
             self.epoch += 1
-        elif self._was_rebuilt_since(before, sent):
+        elif self._was_rebuilt_since(before, sent) or self._returns_to_an_earlier_prompt(before, sent):
             self.epoch += 1
         else:
             passing = {"system", *(spec.name for spec in before.specs if spec.delivery in ("auto", "latest"))}

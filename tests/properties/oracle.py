@@ -182,10 +182,10 @@ def check_prefix(before, now, passing):
     if now[: len(before)] == before:
         return
     before, now = split(before), split(now)
-    last_reply = max((at for at, item in enumerate(before) if item.role == "assistant"), default=0)
+    last_reply = max((at for at, item in enumerate(before) if item.role == "assistant"), default=-1)
 
-    if before[-1].role == "assistant" or any(item.kind == "result" for item in before[last_reply:]):
-        last_reply = 0  # the turn was not over, so the text may have stood at an earlier place
+    if before[-1].role == "assistant" or any(item.kind == "result" for item in before[last_reply + 1 :]):
+        last_reply = -1  # the turn was not over, so the text may have stood at an earlier place
 
     def may_go(at, item):
         is_note = item.kind == "envelope" and item.body.kind in ("added", "latest")

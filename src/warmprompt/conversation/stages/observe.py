@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 from zlib import crc32
@@ -71,7 +72,9 @@ def observe(request: ParsedRequest, match: Match, values: SectionValues, setup: 
         trace.shared = _shared_messages(request, link.trace)
         trace.edit = FRONT if _replaces_tools(request, match, habit) else _edit(request, link, trace)
         pause = max(0, request.now - link.trace.time)
-        trace.pauses = with_pause(link.trace.pauses, pause)
+        # While other agents answered, the user did not pause.
+        was_away = _turns_since(request, link) > 1
+        trace.pauses = link.trace.pauses if was_away else with_pause(link.trace.pauses, pause)
         habit.count_follow_up(link.trace, trace.edit, pause)
         habit.sorts_arguments |= _arguments_drifted(request, link.trace)
         if link.is_sure:
@@ -197,6 +200,14 @@ def _earlier_turns(messages: Sequence[Message], end: int) -> Iterator[tuple[int,
         turn_end = reply_start(messages, end)
         end = turn_start(messages, turn_end)
         yield end, turn_end
+
+
+def _turns_since(request: ParsedRequest, link: _Link) -> int:
+    """How many turns have been answered, from that of the earlier request on."""
+    if link.turn is None:
+        return 1
+    starts = (start for start, _ in _earlier_turns(request.messages, request.turn_start))
+    return 1 + sum(1 for _ in takewhile(lambda start: start != link.turn, starts))
 
 
 def _last_of_conversation(request: ParsedRequest, state: State, habit: Habit, trace: Trace) -> _Link | None:
