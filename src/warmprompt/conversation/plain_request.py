@@ -22,7 +22,7 @@ from .content.thinking import ThinkingRules, check_thinking, head_key, signature
 from .content.tools import deferred_tools, tool_blocks
 from .live import LiveState
 from .setup import Setup
-from .stages.match.on_server import held_by_server
+from .state.branches import recorded_under
 from .state.state import State
 
 _RETRACTION = (
@@ -74,9 +74,14 @@ def with_held_text_retracted(body: Json, setup: Setup, state: State) -> Json | N
         return None  # the provider can say what is wrong
     if not isinstance(parts.history, AfterResponse | InConversation):
         return None
-    held = held_by_server(parts.history, state.branches, needs_record=True)
-    has_notes = any(each.lasting for each in (*held.sent, *held.unsure))
-    has_sections = held.branch is not None and held.branch.head.is_held and bool(setup.definition.sections)
+    recorded = recorded_under(parts.history.id, state.branches)
+    if recorded is None:
+        return None
+    branch, end = recorded
+    # A conversation also holds any later request that got through.
+    held = branch.sent if isinstance(parts.history, InConversation) else branch.sent[:end]
+    has_notes = any(each.lasting for each in held)
+    has_sections = branch.head.is_held and bool(setup.definition.sections)
     if not (has_notes or has_sections):
         return None
     at = len(roles)

@@ -119,5 +119,16 @@ def with_branch(branches: Iterable[Branch], new: Branch, replaced: Branch | None
     return [*kept, new]
 
 
+def recorded_under(server_id: str, branches: Sequence[Branch]) -> tuple[Branch, int] | None:
+    """Return the branch of the newest reply that a server holds under an id, and its number of requests up to there."""
+    handle = short_digest(server_id)
+    for branch in reversed(branches):
+        for end in range(len(branch.sent), 0, -1):
+            receipt = branch.sent[end - 1].receipt
+            if receipt.recorded and handle in receipt.handles:
+                return branch, end
+    return None
+
+
 def _with(digests: tuple[int, ...], texts: Iterable[str]) -> tuple[int, ...]:
     return tuple(dict.fromkeys([*digests, *map(short_digest, texts)]))

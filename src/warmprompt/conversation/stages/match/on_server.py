@@ -7,19 +7,17 @@ from collections.abc import Sequence
 from ....plain import short_digest
 from ....wire.history_modes import Continuation, InConversation
 from ...content.notes import Change
-from ...state.branches import Branch, Receipt, SentRequest
+from ...state.branches import Branch, Receipt, SentRequest, recorded_under
 from .result import Match
 
 
 def held_by_server(mode: Continuation, branches: Sequence[Branch], *, needs_record: bool) -> Match:
     """The requests that a server holds under an id. A conversation also holds any later one that got through."""
     handle, is_conversation = short_digest(mode.id), isinstance(mode, InConversation)
-    for branch in reversed(branches):
-        for end in range(len(branch.sent), 0, -1):
-            receipt = branch.sent[end - 1].receipt
-            if receipt.recorded and handle in receipt.handles:
-                unsure = branch.sent[end:] if is_conversation else ()
-                return Match(branch=branch, shared_messages=len(branch.keys), sent=branch.sent[:end], unsure=unsure)
+    if recorded := recorded_under(mode.id, branches):
+        branch, end = recorded
+        unsure = branch.sent[end:] if is_conversation else ()
+        return Match(branch=branch, shared_messages=len(branch.keys), sent=branch.sent[:end], unsure=unsure)
 
     def could_be_it(receipt: Receipt) -> bool:
         return receipt.stored and not receipt.recorded and (handle in receipt.handles or not is_conversation)
