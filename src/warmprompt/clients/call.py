@@ -91,7 +91,7 @@ class Call:
                 if turn.setup.options.keepalive and self.send_ping and not turn.pending.sent_instead:
                     keep_warm(turn, self.send_ping)
         except Exception:
-            logger.exception("A reply in conversation %r was not recorded.", turn.session.name)
+            logger.exception("The reply to a call %s was not recorded.", _whose(turn.session.name))
 
     async def refused(self, status: int, error: bytes) -> Call | None:
         """Say that the provider answered with an error, and return a call to send in its place, if one could help."""
@@ -200,7 +200,7 @@ async def _laid_out(origin: _Origin, session: Session, *, reachable: bool) -> Ca
         call = await _as_written(origin, session)
         if isinstance(error, NoMessagesError):  # which some APIs allow
             return call
-        logger.exception("A call of conversation %r could not be laid out, and goes with a plain head.", origin.name)
+        logger.exception("A call %s could not be laid out, and goes with a plain head.", _whose(origin.name))
         # The state may be the cause, and it does not know the prefix that the reply is made under.
         if origin.endpoint.purpose == "turn" and origin.name is not None and not isinstance(error, RequestError):
             session.restart(api)
@@ -286,3 +286,7 @@ def _with_hint(call: Call, origin: _Origin, live: LiveState) -> Call:
     else:
         call.prepared["prompt_cache_key"] = value
     return call
+
+
+def _whose(name: str | None) -> str:
+    return "with no id" if name is None else f"of conversation {name!r}"
