@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +45,14 @@ def test_a_large_section_is_sent_as_its_changed_lines():
     note = flat(agent.turn())[-1][1]["text"]
     assert "- old line\n+ new line" in note
     assert len(note) < 240
+
+
+@pytest.mark.parametrize("tokens", [120, 500])
+def test_a_model_that_old_copies_mislead_sees_no_old_line_of_a_large_section(tokens):
+    agent = Agent(model=GLM)
+    for door in range(5):
+        agent.todo = f"{prose(tokens)}\nUse door {door}.\n{prose(tokens, 1)}"
+        assert re.findall(r"Use door (\d)", json.dumps(agent.turn())) == [str(door)]
 
 
 def test_an_edit_inside_one_very_long_line_is_small():

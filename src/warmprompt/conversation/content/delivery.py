@@ -54,7 +54,8 @@ class DeliveryPolicy:
     def belongs_out_of_head(self, tokens: int, volatility: Volatility, *, was_latest: bool = False) -> bool:
         """Say whether text that has been seen to change belongs out of the head."""
         rate, share = volatility.rate, volatility.rate.chance()
-        if not self.can_be_latest or (tokens > LARGE and self.can_note and not volatility.is_replaced_whole):
+        can_note_lines = self.can_note and self.profile.follows_notes and not volatility.is_replaced_whole
+        if not self.can_be_latest or (tokens > LARGE and can_note_lines):
             return False
         if tokens > LARGE and self.alternates:
             return share * (1 - self.returns) * self.history_tokens > tokens
@@ -99,8 +100,7 @@ class DeliveryPolicy:
         is_mostly_gone = by_line or 2 * gone > whole
         if gone > LARGE and is_mostly_gone and new:
             return "is large and was replaced"
-        is_a_few_lines = all(change.kind == "edited" for change in superseding) and not is_mostly_gone
-        if not self.profile.follows_notes and not (is_a_few_lines and whole > self.profile.latest_up_to):
+        if not self.profile.follows_notes:
             return "changed, and this model is misled by an old copy"
         return None
 
