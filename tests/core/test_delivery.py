@@ -4,7 +4,7 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import GLM, GPT, OPUS, SONNET, Agent, call, extends, flat, prose, result, said, text
+from support import GLM, GPT, OPUS, SONNET, Agent, call, extends, flat, prose, result, said, text, thinking
 
 from warmprompt import Prompt, Section
 from warmprompt.assembly.passages import Passage
@@ -123,6 +123,19 @@ def test_rewrite_removes_the_old_text_everywhere():
     agent.grant = None
     assert "may push" not in said(agent.turn())
     assert "rewrite" in agent.chat.forecast().explanation
+
+
+def test_bound_thinking_is_given_up_only_once_notes_make_the_text_a_tenth_longer():
+    agent = Agent(model=OPUS)
+    kept = agent.send()
+    for step in range(200):
+        agent.todo = f"{step}/200"  # its notes have far more tokens to the character than prose has
+        body = agent.turn([thinking(str(step)), text("Done.")])
+        if not extends(body, kept):
+            break
+        kept = body
+    fresh = len(said(body))
+    assert 1.05 * fresh + 1000 < len(said(kept)) <= 1.1 * fresh + 1600
 
 
 def test_notes_past_a_tenth_of_the_window_are_folded_into_the_head():

@@ -90,6 +90,32 @@ def test_a_list_that_is_only_reordered_does_not_pile_up():
         assert chat.ask(f"{WORKSHOP}\n\n# Free stands\n" + "\n".join(stands)).said().count("north stand") <= 2
 
 
+def with_jobs(*, stand, jobs, minute):
+    """A prompt with no headings around what changes: a line in its middle, and a list just above a clock."""
+    waiting = "".join(f"Job {number} is waiting.\n" for number in range(jobs))
+    return f"{WORKSHOP}\nUse stand {stand}.\n{prose(200, 2)}\n{waiting}The time is 09:{minute:02}."
+
+
+def test_a_clock_that_has_left_the_head_does_not_make_other_changes_cost_a_new_one():
+    chat, heads = Service("sonnet").chat(), []
+    for minute in range(40):
+        later = max(0, minute - 10)
+        sent = chat.ask(with_jobs(stand=later // 7, jobs=later // 5, minute=minute))
+        heads.append(sent.head)
+    assert len(set(heads[10:])) == 1
+    assert re.findall(r"09:\d\d", sent.said()) == ["09:39"]
+    assert "Use stand 4." in sent.said()
+    assert "Job 4 is waiting." in sent.said()
+
+
+def test_lines_beside_a_clock_follow_it_out_of_the_head_once_they_keep_changing():
+    chat = Service("sonnet").chat()
+    for minute in range(20):
+        sent = chat.ask(with_jobs(stand=0, jobs=max(0, minute - 10), minute=minute))
+    assert "Job 0" not in sent.head
+    assert sent.said().count("Job 0") == 1
+
+
 def test_an_edited_turn_sees_nothing_of_the_turns_that_it_discards():
     chat = Service("opus").chat()
     for number in range(4):

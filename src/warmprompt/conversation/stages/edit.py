@@ -91,7 +91,7 @@ def edit_history(
         blocks = (
             "1 thinking block was" if len(thinking.removed) == 1 else f"{len(thinking.removed)} thinking blocks were"
         )
-        events.append(Event("thinking", f"{blocks} removed: the prefix that it was made under is gone."))
+        events.append(Event("thinking", f"{blocks} removed, because the prefix under which the model thought is gone."))
 
     this = _this_request(request, match, update, earlier, thinking)
     return EditedHistory(

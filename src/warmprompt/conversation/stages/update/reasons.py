@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from ....assembly.passages import Passage
@@ -13,6 +13,7 @@ from ....wire.history_modes import InThread
 from ....wording import PREAMBLE_OPENING
 from ...content.arrangement import spans_to_move
 from ...content.delivery import DeliveryPolicy, is_reordered
+from ...content.division import divide
 from ...content.head import Head, is_callers
 from ...content.history import holds, indexes_with, reply_end
 from ...content.notes import Change, applied, joined
@@ -26,6 +27,7 @@ from .policy import has_bound_thinking
 from .result import Rebuild
 
 _MUCH_SHORTER = 800  # characters by which a prompt shrinks, for that to look like the answer to a refusal
+_RESTLESS_CALLS = 4  # in a row, each with a note
 _APPENDED_SHARE = 0.1  # of the window, for notes of sections that ask for `append`
 #: Other notes may make a request longer by a tenth and 400 tokens. This leaves room for a wrong estimate.
 _EXCESS_SHARE, _EXCESS_TOKENS = 0.09, 330
@@ -98,16 +100,13 @@ def excess_of_notes(
         return None
     if note and sum(map(attrgetter("appended_tokens"), match.sent)) > request.profile.window * _APPENDED_SHARE:
         return "notes took a tenth of the window"
-    # The request must have this many tokens to bear its excess. They are counted only as far as it takes.
-    needed = (_excess_tokens(request, match, note, passages) - _EXCESS_TOKENS) / _EXCESS_SHARE
-    if needed <= 0:
+    if not _has_too_many_tokens(request, match, note, passages):
         return None
-    needed -= sum(request.counter.remembered(passage.text) for passage in passages)
-    for block in (block for message in request.messages for block in message.blocks):
-        if needed <= 0:
-            return None
-        needed -= request.counter.block(block, None)
-    return "superseded text had grown to a tenth of the request" if needed > 0 else None
+    # Thinking that is removed is lost for good, so that takes more than an estimate.
+    is_estimated = request.counter.tokenizer is None
+    if is_estimated and has_bound_thinking(request, match) and not _is_too_long(request, match, note, passages):
+        return None
+    return "superseded text had grown to a tenth of the request"
 
 
 def _spares_the_server_a_note(request: ParsedRequest, match: Match, note: Sequence[Change]) -> bool:
@@ -191,9 +190,7 @@ def _reason_of_section(
         if reordered and any(change.passage.name in reordered for each in match.sent for change in each.lasting):
             return "was reordered again"
     if section == CALLERS_SYSTEM:
-        changed_now = (observed.habit.changing.get(key) for key in observed.spans)
-        wanted = spans_to_move(request.system, observed.habit, observed.spans, policy)
-        belongs_out_of_head = any(each and each.rate.streak and each.span in wanted for each in changed_now)
+        belongs_out_of_head = _has_restless_lines(request, match, policy, observed)
     else:
         volatility = observed.habit.changing.get(text_digest(section))
         tokens = sum(request.counter.text(passage.text) for passage in new.values())
@@ -201,6 +198,22 @@ def _reason_of_section(
     return policy.reason_against_note(
         own, old, new, belongs_out_of_head=belongs_out_of_head, by_line=section == CALLERS_SYSTEM
     )
+
+
+def _has_restless_lines(request: ParsedRequest, match: Match, policy: DeliveryPolicy, observed: Observation) -> bool:
+    """Whether lines of the caller's prompt have just changed that belong out of the head and are still in it."""
+    assert match.branch
+    wanted = spans_to_move(request.system, observed.habit, observed.spans, policy)
+    out = {line for lines in divide(request.system, match.branch.head.moved).ranges for line in lines}
+    # A span takes in any neighbour that changes. With its restless part out already, the rest must prove restless too.
+    recent = match.sent[-_RESTLESS_CALLS:]
+    keeps_changing = all(any(is_callers(change.passage) for change in each.note) for each in recent)
+    for key, lines in observed.spans.items():
+        volatility = observed.habit.changing.get(key)
+        is_restless = volatility and volatility.rate.streak and volatility.span in wanted
+        if is_restless and not out.issuperset(lines) and (out.isdisjoint(lines) or keeps_changing):
+            return True
+    return False
 
 
 def _pieces_changed_places(head: Head, lasting: Sequence[Passage]) -> bool:
@@ -213,12 +226,41 @@ def _pieces_changed_places(head: Head, lasting: Sequence[Passage]) -> bool:
     return [name for name in before if name in both] != [name for name in now if name in both]
 
 
-def _excess_tokens(request: ParsedRequest, match: Match, note: Sequence[Change], passages: Sequence[Passage]) -> int:
-    """All notes and the old head, less a fresh head. What asks for `append` does not count."""
+def _has_too_many_tokens(
+    request: ParsedRequest, match: Match, note: Sequence[Change], passages: Sequence[Passage]
+) -> bool:
+    excess = sum(map(attrgetter("note_tokens"), match.sent)) + _other_excess(
+        match, note, passages, request.counter.text
+    )
+    # The request must have this many tokens to bear its excess. They are counted only as far as it takes.
+    needed = (excess - _EXCESS_TOKENS) / _EXCESS_SHARE
+    if needed <= 0:
+        return False
+    needed -= sum(request.counter.remembered(passage.text) for passage in passages)
+    for block in (block for message in request.messages for block in message.blocks):
+        if needed <= 0:
+            return False
+        needed -= request.counter.block(block, None)
+    return needed > 0
+
+
+def _is_too_long(request: ParsedRequest, match: Match, note: Sequence[Change], passages: Sequence[Passage]) -> bool:
+    """The same bound in characters, at four to a token."""
     assert match.branch
-    head, count = match.branch.head, request.counter.text
-    excess = sum(map(attrgetter("note_tokens"), match.sent))
-    excess += sum(count(joined(each.latest, head.wording)) for each in match.sent if each.stays)
+    noted = [change for each in match.sent for change in each.note if change.passage.delivery != "append"]
+    excess = len(joined(noted, match.branch.head.wording)) + _other_excess(match, note, passages, len)
+    length = sum(map(len, request.toolset.texts)) + sum(len(passage.text) for passage in passages)
+    length += sum(map(attrgetter("size"), request.messages))
+    return excess > _EXCESS_SHARE * length + 4 * _EXCESS_TOKENS
+
+
+def _other_excess(
+    match: Match, note: Sequence[Change], passages: Sequence[Passage], count: Callable[[str], int]
+) -> int:
+    """The new note, latest-only text that stayed, and the old head, less a fresh head. `append` does not count."""
+    assert match.branch
+    head = match.branch.head
+    excess = sum(count(joined(each.latest, head.wording)) for each in match.sent if each.stays)
     excess += count(joined([change for change in note if change.passage.delivery != "append"], head.wording))
     current = {passage.name: passage.text for passage in passages if passage.delivery != "append"}
     written = {passage.name: passage.text for passage in head.passages if passage.delivery != "append"}
