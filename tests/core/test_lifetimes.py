@@ -3,6 +3,7 @@
 import pytest
 from support import SONNET, assistant, lifetimes, marker, prose, text, user
 
+from benchmarks.application_costs import compare
 from warmprompt import Prompt
 
 RULES = prose(1500, 1)
@@ -60,10 +61,31 @@ def test_a_callers_hour_is_given_up_for_a_history_that_never_pauses():
     assert (tails[0], tails[-1]) == ("1h", "5m")
 
 
+def test_a_callers_hour_on_the_system_prompt_is_not_taken_for_pauses_in_the_history():
+    sent = Desk().converse(5, 10, [text(RULES, **marker("1h"))], **marker())
+    assert sent == [["1h", "5m"]] * 5
+
+
+def test_one_long_pause_does_not_overrule_the_callers_five_minutes():
+    desk = Desk()
+    for _ in range(4):
+        desk.converse(14, 10, **marker())
+    assert desk.converse(2, 7 * MINUTE, **marker())[-1][-1] == "5m"
+    assert desk.converse(6, 7 * MINUTE, **marker())[-1][-1] == "1h"
+
+
 @pytest.mark.parametrize(("ttl", "pause", "callers"), [("5m", 20 * MINUTE, "1h"), ("1h", 10, "5m")])
 def test_ttl_outranks_the_habit_and_the_caller(ttl, pause, callers):
     desk, system = Desk(ttl=ttl), [text(RULES, **marker(callers))]
     assert {each for _ in range(4) for request in desk.converse(5, pause, system) for each in request} == {ttl}
+
+
+@pytest.mark.parametrize(
+    ("application", "model", "seed"), [("passing reminder", "Sonnet 4.6", 1), ("todo list", "Opus 5.5", 2)]
+)
+def test_no_hour_is_bought_for_a_history_that_is_unlikely_to_be_read_that_late(application, model, seed):
+    result = compare(application, model, call_count=150, seed=seed)
+    assert max(result.with_id, result.without_id) < 1.04
 
 
 def test_keepalives_follow_the_pauses_that_were_seen():

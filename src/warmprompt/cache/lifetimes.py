@@ -64,7 +64,7 @@ def cheapest_storage(
     ways = [Storage(lifetime, pings) for lifetime in lifetimes for pings in range(_MOST_PINGS + 1 if ping_price else 1)]
     if len(ways) == 1:
         return ways[0]
-    return min(ways, key=lambda storage: _cost(storage, outlook, profile, ping_price))
+    return min(ways, key=lambda storage: lifetime_cost(storage, outlook, profile, ping_price))
 
 
 def pays(storage: Storage, outlook: Outlook, profile: Profile) -> bool:
@@ -73,7 +73,8 @@ def pays(storage: Storage, outlook: Outlook, profile: Profile) -> bool:
     return outlook.chance * outlook.within(storage.reach) * (write_price - profile.read_price) >= write_price - 1
 
 
-def _cost(storage: Storage, outlook: Outlook, profile: Profile, ping_price: float) -> float:
+def lifetime_cost(storage: Storage, outlook: Outlook, profile: Profile, ping_price: float = 0) -> float:
+    """Return what a token is expected to cost, from its first write to its last repeat."""
     write_price, covered = storage.lifetime.write_price, outlook.within(storage.reach)
     repeats = outlook.repeats
     cost = write_price + repeats * (covered * profile.read_price + (1 - covered) * write_price)

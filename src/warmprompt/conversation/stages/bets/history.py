@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
-from ....cache.lifetimes import Outlook, Storage, cheapest_storage, pays
+from ....cache.lifetimes import Outlook, Storage, cheapest_storage, lifetime_cost, pays
 from ....cache.plan import Candidate
 from ....habits.habit import APPENDED, WEIGHT_FOR_LIFETIMES, WEIGHT_FOR_WRITES, Edit
 from ....habits.pauses import pause_shares
@@ -17,6 +17,7 @@ from .situation import UNLIKELY, Situation
 
 _HABIT_WEIGHT = 10  # pauses, against those of one conversation
 _PATIENCE = 90  # seconds from a prompt's first call, before a lack of follow-ups counts
+_CLEAR_GAIN = 1.25  # how much dearer the caller's own lifetime must look, to be overruled
 _PING_MARGIN = 1.25  # a ping also counts against rate limits, so breaking even is not enough
 
 
@@ -85,15 +86,12 @@ class HistoryBets:
     def _outlook_with(self, weight: float) -> Outlook:
         """What is expected of the history, if our assumptions count as this many calls."""
         situation, request = self._situation, self._request
-        habit, callers = situation.observed.habit, situation.callers
-        marks_tail = (
-            request.parts.automatic_under(request.profile) or max(callers, default=-1) > situation.last_reply_end
-        )
+        habit, callers, marks_tail = situation.observed.habit, situation.callers, situation.marks_tail
         is_first = situation.observed.trace.edit is None
         outlook = habit.outlook(
             is_first=is_first,
             prior=habit.prior if marks_tail or not callers else min(habit.prior, UNLIKELY),
-            expects_pauses=any(map(situation.is_long, [*callers.values(), request.parts.automatic])),
+            expects_pauses=situation.is_long(situation.last_marker),
             weight=weight,
         )
         rate, patience = (habit.first_calls, _PATIENCE) if is_first else (habit.later_calls, 2 * _PATIENCE)
@@ -102,7 +100,8 @@ class HistoryBets:
             outlook = outlook._replace(chance=max(outlook.chance, habit.prior))
         if situation.is_thread:  # which is begun to be continued
             return outlook._replace(chance=outlook.later_chance)
-        return outlook._replace(chance=outlook.chance * self._head_survival)
+        survival = self._head_survival
+        return outlook._replace(chance=outlook.chance * survival, later_chance=outlook.later_chance * survival)
 
     def _cheapest_storage(self) -> Storage:
         situation, request, profile = self._situation, self._request, self._request.profile
@@ -118,7 +117,12 @@ class HistoryBets:
             return cheapest_storage(cautious, lifetimes, profile)
         # Users differ, so a conversation's own pauses count for more than those of the others.
         pauses = pause_shares(situation.observed.trace.pauses, cautious.pauses, _HABIT_WEIGHT)
-        return cheapest_storage(self._outlook._replace(pauses=pauses), lifetimes, profile)
+        outlook = self._outlook._replace(pauses=pauses)
+        best, short = cheapest_storage(outlook, lifetimes, profile), Storage(situation.short)
+        # A near thing is a gamble. Against the caller's own choice, it is taken only with what has been saved.
+        is_callers_choice = situation.marks_tail and not situation.is_long(situation.last_marker)
+        is_near = lifetime_cost(short, outlook, profile) < _CLEAR_GAIN * lifetime_cost(best, outlook, profile)
+        return short if is_callers_choice and is_near and not situation.has_savings else best
 
     def _with_pings(self, outlook: Outlook, lifetimes: tuple[Lifetime, ...]) -> Storage:
         """A ping reads everything, but saves only what a longer-lived head does not cover."""

@@ -81,7 +81,9 @@ class SharedBets:
         is_asked_for = situation.is_long(situation.callers.get(at))
         if is_asked_for and not self._sighting(at).repeats:
             return lifetimes[-1]
-        if situation.observed.is_follow_up and not (is_asked_for or situation.can_afford_a_loss):
+        # In a follow-up, a part of the history may have been sighted in this conversation alone.
+        is_for_others = at in self._in_head and situation.can_afford_a_loss
+        if situation.observed.is_follow_up and not (is_asked_for or is_for_others):
             return lifetimes[0]  # it gets the history's, if that is longer
         return cheapest_storage(self._outlook(at), lifetimes, situation.request.profile).lifetime
 

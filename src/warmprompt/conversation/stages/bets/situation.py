@@ -58,8 +58,12 @@ class Situation:
     @cached_property
     def can_afford_a_loss(self) -> bool:
         """Whether a longer lifetime that fails to pay is made up for: by other conversations, or by what was saved."""
-        if self.setup.definition.sections or self.observed.habit.first_calls.trials > _A_FEW_CONVERSATIONS:
-            return True
+        has_others = self.observed.habit.first_calls.trials > _A_FEW_CONVERSATIONS
+        return bool(self.setup.definition.sections) or has_others or self.has_savings
+
+    @cached_property
+    def has_savings(self) -> bool:
+        """Whether this conversation has saved enough to pay for much of a longer lifetime."""
         extra_price = self.request.profile.lifetimes[-1].write_price - self.short.write_price
         return self.saved > 0 and self.saved >= extra_price * self.rendered.chain.tokens() / 2
 
@@ -84,6 +88,17 @@ class Situation:
     def is_long(self, ttl: str | None) -> bool:
         """Say whether a marker of the caller's asks for more than the default lifetime."""
         return self.request.profile.lifetime(ttl) != self.short
+
+    @property
+    def marks_tail(self) -> bool:
+        """Whether the caller itself has the newest turn stored."""
+        automatic = self.request.parts.automatic_under(self.request.profile)
+        return bool(automatic) or max(self.callers, default=-1) > self.last_reply_end
+
+    @property
+    def last_marker(self) -> str | None:
+        """The lifetime of the caller's last marker. An hour before five minutes is for gaps between conversations."""
+        return self.request.parts.automatic or self.callers.get(max(self.callers, default=-1))
 
     def reply_ends(self, most: int) -> list[int]:
         """Return the positions of the last blocks of the newest replies, the newest first."""
