@@ -1,6 +1,7 @@
 """`forecast()` before a call, and the audit of the log after it, give one and the same cause."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import pytest
 from audit.audit_kit import START, audit
@@ -99,8 +100,8 @@ def pause(chat):
     chat.pause = DAYS
 
 
-def both_causes(target, change):
-    """Make five calls, with the change before the last. Return the causes by the forecast, and by the audit."""
+def both_causes(target, *changes):
+    """Make five calls, with the changes before the last. Return the causes by the forecast, and by the audit."""
     api, name, other, route = TARGETS[target]
     chat, records, foreseen, now = Chat(api=api, model=name, other_model=other), [], [], START
     prompt = Prompt([Section("rules", lambda chat: chat.rules, scope="turn", delivery="rewrite", reason="A test.")])
@@ -108,7 +109,8 @@ def both_causes(target, change):
     for turn in range(5):
         chat.history.append(user(prose(1500, f"u{turn}")))
         if turn == 4:
-            change(chat)
+            for change in changes:
+                change(chat)
         now += chat.pause
         conversation.prepare(chat.request(), now=now)
         foreseen.append(conversation.forecast().cause)
@@ -139,3 +141,14 @@ CAUSES = {
 def test_one_change_has_one_cause(target, change):
     foreseen, found = both_causes(target, change)
     assert foreseen == found == [None, None, None, None, CAUSES[change]]
+
+
+CHANGES = (model, tools, system, settings, edit_reply, slide, pause)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_two_changes_at_once_have_one_cause(target):
+    for first, second in combinations(CHANGES, 2):
+        foreseen, found = both_causes(target, first, second)
+        assert foreseen == found, (first.__name__, second.__name__)
+        assert found[-1] in (CAUSES[first], CAUSES[second])

@@ -87,14 +87,19 @@ def _marks(prepared: Prepared, row: Row, chain: Chain) -> tuple[dict[int, str], 
 
 def _cause(prepared: Prepared, chain: Chain, outcome: Outcome, previous: AsWritten | None) -> Cause | None:
     changed: Cause | None = None
-    only_newest_turn = False
+    only_newest_turn = expired = False
     if previous and previous.entries:
         at = common_length(previous.chain.keys, chain.keys)
         if at <= max([previous.outcome.hit, *previous.outcome.writes]):
             block = previous.chain.blocks[at]
             changed = _CAUSES.get(block.kind if block.role == "settings" else block.role, "messages_changed")
             only_newest_turn = all(each.role == "user" for each in previous.chain.blocks[at:])
-    cache = prepared.request.profile.cache
-    return miss_cause(
-        Comparison(cache=cache, changed=changed, only_newest_turn_dropped=only_newest_turn, served=outcome.cause)
+            expired = any(entry.expires < prepared.request.now for entry in previous.entries.values())
+    comparison = Comparison(
+        cache=prepared.request.profile.cache,
+        changed=changed,
+        only_newest_turn_dropped=only_newest_turn,
+        expired=expired,
+        served=outcome.cause,
     )
+    return miss_cause(comparison)

@@ -129,6 +129,8 @@ def _digests(request: ParsedRequest, match: Match, update: Update, head: Rendere
         tools=of(tool_blocks(request.wire, update.tools.declared)),
         settings=of(request.settings[1:]),
         system=match.branch.digests.system if match.branch and update.head_is_held else of(system),
+        before_tools=of([request.settings.before_tools]),
+        before_system=of([request.settings.before_system]),
     )
 
 

@@ -10,6 +10,7 @@ from ...cache.causes import Cause, Comparison, miss_cause
 from ...cache.simulate import Cache, Entry, Outcome, predicted_usage, stored_without_markers
 from ...profiles import Profile
 from ...usage import Usage
+from ..state.branches import Digests
 from ..state.state import State
 from .edit import EditedHistory
 from .mark import MarkerPlan
@@ -17,8 +18,6 @@ from .match.result import Match
 from .observe import Observation
 from .parse import ParsedRequest
 from .render import Rendered
-
-_CHANGES: tuple[Cause, ...] = ("model_changed", "tools_changed", "settings_changed", "system_changed")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,8 +120,7 @@ def _cause(
         return None
     changed: Cause | None = None
     if branch:
-        pairs = zip(_CHANGES, branch.digests, history.digests, strict=True)
-        changed = next((cause for cause, before, now in pairs if before != now), None)
+        changed = _first_change(branch.digests, history.digests)
     elif earlier and earlier.head_digest != history.head.head.digest:
         changed = "system_changed"
     elif earlier and earlier.setting != observed.trace.setting:
@@ -142,7 +140,29 @@ def _cause(
         only_newest_turn_dropped=changed == "messages_changed"
         and edit is not None
         and (edit.kind == "blocks" or edit == ("turns", 0)),
-        expired=match.expired,
+        expired=match.expired or (changed is not None and _has_expired(observed, state, request.now)),
         served=outcome.cause if outcome.cause != "no_breakpoint" else None,
     )
     return miss_cause(comparison)
+
+
+def _first_change(before: Digests, now: Digests) -> Cause | None:
+    """Name the first part that differs, in the order in which a provider reads them."""
+    has_new_settings = before.settings != now.settings
+    changes: list[tuple[Cause, bool]] = [
+        ("model_changed", before.model != now.model),
+        ("settings_changed", has_new_settings and before.before_tools != now.before_tools),
+        ("tools_changed", before.tools != now.tools),
+        ("settings_changed", has_new_settings and before.before_system != now.before_system),
+        ("system_changed", before.system != now.system),
+        ("settings_changed", has_new_settings),
+    ]
+    return next((cause for cause, differs in changes if differs), None)
+
+
+def _has_expired(observed: Observation, state: State, now: float) -> bool:
+    """Say whether what the earlier request stored has run out, so that it would be lost with no change too."""
+    stored = observed.earlier.stored if observed.earlier else None
+    if stored and stored[1] in state.entries:
+        return state.entries[stored[1]].expires < now
+    return bool(state.entries) and all(entry.expires < now for entry in state.entries.values())

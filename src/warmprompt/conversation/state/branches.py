@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ...assembly.evaluation import CachedValue
 from ...assembly.passages import Passage
@@ -84,13 +83,17 @@ class SentRequest:
         return (*self.note, *self.latest) if self.stays else self.note
 
 
-class Digests(NamedTuple):
-    """What the cache depends on, messages aside, in the order of a miss's causes."""
+@dataclass(frozen=True, kw_only=True)
+class Digests:
+    """What the cache depends on, messages aside."""
 
     model: int
     tools: int
     settings: int
     system: int
+    #: The parts of `settings` that a provider reads early. They only say which of several changes comes first.
+    before_tools: int = field(default=0, compare=False)
+    before_system: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

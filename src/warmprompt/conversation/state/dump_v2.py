@@ -51,7 +51,7 @@ _STYLE = ("name", "zone", "trusted", "tagged", "labelled", "delivery")
 _BLOCK = ("zone", "holder", "special", "shared")
 _HEAD = ("shape", "explains", "among_messages", "is_held", "holds_instructions", "is_as_written")
 _HUNK = ("start", "removed", "added", "before", "after")
-_DIGESTS = ("model", "tools", "settings", "system")
+_DIGESTS = ("model", "tools", "settings", "system", "before_tools", "before_system")
 _ACCOUNT = ("model", "tier", "worker")
 _SUMS = ("calls", "as_written", "laid_out")
 _USAGE = ("read", "written", "uncached", "written_long")
@@ -251,7 +251,7 @@ class TableWriter:
             "sent": _runs(self.requests.indexes(branch.sent)),
             "values": [[name, self._content(value.content), value.stamp] for name, value in branch.values.items()],
             "allowances": [list(pair) for pair in branch.allowances.items()],
-            "digests": _row(branch.digests, _DIGESTS),
+            "digests": _trimmed(_row(branch.digests, _DIGESTS)),
             "gone_at": None if branch.gone_at is None else thousandths(branch.gone_at),
         }
 
@@ -346,7 +346,7 @@ class _Reader:
                 sent=tuple(each for start, end in row["sent"] for each in requests[start:end]),
                 values={name: CachedValue(self._content(content), stamp) for name, content, stamp in row["values"]},
                 allowances=dict(row["allowances"]),
-                digests=Digests(**_named(row["digests"], _DIGESTS)),
+                digests=Digests(**_named(_padded(row["digests"], len(_DIGESTS)), _DIGESTS)),
                 gone_at=None if row["gone_at"] is None else row["gone_at"] / 1000,
             )
             branches.append(branch)
