@@ -270,3 +270,24 @@ def test_the_cost_as_written_knows_how_far_the_implicit_mode_looks_back(turns_be
         chat.record({"id": str(added), "usage": {"prompt_tokens": 5000 + 10 * added}})
         costs.append(chat.totals().as_written - before)
     assert (costs[1] < costs[0] / 2) == is_read
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_totals_count_the_passes_that_the_usage_leaves_out(is_streamed):
+    own = {"input_tokens": 30, "cache_read_input_tokens": 0, "cache_creation_input_tokens": 0}
+    iterations = [
+        {"type": "compaction", "input_tokens": 90_000},
+        {"type": "advisor_message", "model": OPUS, "input_tokens": 5000},
+        {"type": "message", **own},
+    ]
+    chat = Prompt("Be brief.").start(api="anthropic")
+    chat.prepare({"model": SONNET, "messages": [user("Hi.")]})
+    if is_streamed:
+        chat.record({"type": "message_start", "message": {"id": "a", "usage": own}})
+        chat.record({"type": "message_delta", "usage": own | {"iterations": iterations[:1]}})
+        chat.record({"type": "message_delta", "usage": own | {"iterations": iterations}})
+    else:
+        chat.record({"id": "a", "content": [], "usage": own | {"iterations": iterations}})
+    totals = chat.totals()
+    assert (totals.calls, totals.usage.total, totals.base_tokens) == (3, 95_030, 95_030)
+    assert min(totals.as_written, totals.laid_out) > 95_000

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 
 from ..plain import Json
 from ..usage import Usage
+from ..wire.anthropic import BILLED_APART
 from .entries import LogEntry, Skipped
 from .readers.decoding import BadRecord
 from .readers.fields import first_count, first_text, object_at, objects_in
-
-_BILLED_APART = ("advisor_message", "compaction")
 
 
 def note_passes(entry: LogEntry) -> list[Json]:
@@ -22,7 +21,7 @@ def note_passes(entry: LogEntry) -> list[Json]:
     if not listed:
         return []
     passes = objects_in(listed)
-    apart = [each for each in passes if each.get("type") in _BILLED_APART]
+    apart = [each for each in passes if each.get("type") in BILLED_APART]
     if len(passes) - len(apart) > 1:
         entry.incidents |= {"server_tools"}
     if any(each["type"] == "compaction" for each in apart):

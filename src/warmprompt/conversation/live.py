@@ -15,7 +15,7 @@ from ..events import log_events
 from ..plain import shallow_copy
 from ..usage import Usage
 from ..wire import wire_for
-from ..wire.base import Reply
+from ..wire.base import Pass, Reply
 from ..wire.bodies import as_sent
 from .learning import MOST_ENTRIES, add_reply, add_request, add_to_habits, add_to_receipt, correct_habit, newest
 from .pipeline import lay_out
@@ -130,6 +130,7 @@ class LiveState:
                 model = wire_for(setup.options.api).parse(request).model if request else state.model
                 cost = reply.usage.base_tokens(setup.options.profile(model))
                 state.ledger.book(model, setup.worker, reply.usage, costs=(0 if request else cost, cost))
+                self._book_passes(reply.passes, model, setup)
         return reply.usage
 
     def touch(self, paths: Iterable[str]) -> None:
@@ -181,18 +182,27 @@ class LiveState:
         ledger, earlier, usage = self.state.ledger, call.reply, reply.usage
         if usage is None:
             return
-        model, costs = call.prepared.request.parts.model, (0.0, 0.0)
+        model, costs, new_passes = call.prepared.request.parts.model, (0.0, 0.0), reply.passes
         # A reply with another id answers a keep-alive, or the same request sent again.
         if earlier and earlier.usage and (reply.id in (None, earlier.id) or earlier.id is None):
             ledger.book(model, setup.worker, earlier.usage, undo=True)
             usage = earlier.usage.updated(usage)
-            reply = replace(reply, id=earlier.id, usage=usage)
+            new_passes = reply.passes[len(earlier.passes) :]
+            reply = replace(reply, id=earlier.id, usage=usage, passes=earlier.passes + new_passes)
         elif not earlier and call.settlement:
             costs = call.settlement.as_written, call.settlement.laid_out
             if call.settlement.cause:
                 ledger.misses[call.settlement.cause] += 1
         call.reply = reply
         ledger.book(model, setup.worker, usage, costs=costs)
+        self._book_passes(new_passes, model, setup)
+
+    def _book_passes(self, passes: Iterable[Pass], model: str, setup: Setup) -> None:
+        """Count each as a call of its own, which costs the same with us and without."""
+        for each in passes:
+            name = each.model or model
+            cost = each.usage.base_tokens(setup.options.profile(name))
+            self.state.ledger.book(name, setup.worker, each.usage, costs=(cost, cost))
 
 
 def _reply(response: Any, setup: Setup) -> Reply:

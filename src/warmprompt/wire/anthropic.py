@@ -15,7 +15,21 @@ from ..errors import RequestError
 from ..plain import Json, compact, digest
 from ..profiles import Profile
 from ..usage import Usage
-from .base import Parts, Reply, ToolChange, Wire, count, field, given, listed, model_of, sorted_keys, without, words_of
+from .base import (
+    Parts,
+    Pass,
+    Reply,
+    ToolChange,
+    Wire,
+    count,
+    field,
+    given,
+    listed,
+    model_of,
+    sorted_keys,
+    without,
+    words_of,
+)
 from .betas import BETA_HEADER, with_betas
 from .history_modes import Inline, InThread
 
@@ -37,6 +51,8 @@ _INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
 _CLEAR_AT_BETA = "mid-conversation-system-clear-at-2026-08-21"
 _CLEARING_BETA = "context-management-2025-06-27"
 _SCOPE_BETA = "prompt-caching-scope-2026-01-05"
+#: The kinds of `usage.iterations` that the usage itself leaves out.
+BILLED_APART = ("advisor_message", "compaction")
 #: Stands in a message that held nothing but thinking, since an empty one is refused.
 NO_THINKING = "(thinking omitted)"
 
@@ -255,7 +271,12 @@ class Anthropic(Wire):
             call_ids=tuple(field(part, "id") or "" for part in content if field(part, "type") == "tool_use"),
             before_thinking=self._before_thinking(content, thinking, is_streamed=bool(field(response, "streamed"))),
             summary=_summary(content),
+            passes=self._passes(field(response, "usage", "iterations") or ()),
         )
+
+    def _passes(self, iterations: Sequence[Any]) -> tuple[Pass, ...]:
+        apart = [self.mapping(each) for each in iterations if field(each, "type") in BILLED_APART]
+        return tuple(Pass(each.get("model"), usage) for each in apart if (usage := self.usage(each)))
 
     def bound_digest(self, block: Block) -> int:
         if block.role != "assistant" or block.kind not in ("compaction", "other"):

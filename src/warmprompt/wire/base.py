@@ -51,6 +51,14 @@ class Parts:
 
 
 @dataclass(frozen=True)
+class Pass:
+    """A call that the server made while it answered, such as a compaction, and that is billed on top of the usage."""
+
+    model: str | None  #: None is the request's own.
+    usage: Usage
+
+
+@dataclass(frozen=True)
 class Reply:
     """What a response says about the request that it answers."""
 
@@ -64,6 +72,7 @@ class Reply:
     #: For each thinking block, as far as that is known: the `bound_digest` of the other blocks before it.
     before_thinking: tuple[tuple[int, ...], ...] = ()
     summary: str | None = None  #: The signature of a summary that was asked for.
+    passes: tuple[Pass, ...] = ()
 
 
 @dataclass(frozen=True)
