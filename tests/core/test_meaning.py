@@ -116,6 +116,18 @@ def test_lines_beside_a_clock_follow_it_out_of_the_head_once_they_keep_changing(
     assert sent.said().count("Job 0") == 1
 
 
+def test_notes_go_on_after_a_new_head_however_many_side_calls_there_were():
+    now = 0
+    service = Service("sonnet", clock=lambda: now)
+    chat, heads = service.chat(), []
+    for turn in range(18):
+        now += 86_400 if turn == 12 else 10
+        service.send("chat", "Say whether this is harmless.", [("user", f"Words {turn}.")])
+        heads.append(chat.ask(f"{WORKSHOP}\n\n# Stand\nUse stand {(turn + 2) // 3}.").head)
+    assert heads[11] != heads[12]
+    assert len(set(heads[12:])) == 1
+
+
 def test_an_edited_turn_sees_nothing_of_the_turns_that_it_discards():
     chat = Service("opus").chat()
     for number in range(4):

@@ -195,6 +195,26 @@ def test_a_prompt_that_was_refused_is_not_sent_again(earlier_turns):
     assert "Lock picks." not in said(provider.bodies[-1])
 
 
+@pytest.mark.parametrize("earlier_turns", [0, 2])
+def test_a_refused_prompt_does_not_come_back_after_a_retry_that_we_did_not_see(earlier_turns):
+    provider, history = Provider(), [user("Hello.")]
+    provider.thinks = False
+    wrapped = wrap(provider.client(), "chat", route="direct")
+
+    def ask(client, ending=""):
+        reply = client.messages.create(model=SONNET, max_tokens=64, system=WORKSHOP + ending, messages=history)
+        history.extend([assistant(reply.content), user("Go on.")])
+
+    for turn in range(earlier_turns):
+        ask(wrapped, f"\n\n# Stand\nNumber {turn}.")
+    provider.failures = [400]
+    with pytest.raises(anthropic.BadRequestError):
+        ask(wrapped, "\n\n# Offer\nLock picks.")
+    ask(unwrap(wrapped))
+    ask(wrapped)
+    assert "Lock picks." not in said(provider.bodies[-1])
+
+
 def test_an_application_whose_prompt_never_changes_can_be_unwrapped_with_its_thinking():
     provider, history = Provider(), [user("Hello.")]
     wrapped = wrap(provider.client(), "chat", route="direct")

@@ -44,7 +44,7 @@ def best_of(candidates: Sequence[Match], request: ParsedRequest, *, may_lack_riv
         return Match(answered=candidates[0].sent, edited=candidates[0].edited) if candidates else Match()
     answered = best.answered or best.sent
     rivals = [each for each in usable if _is_rival(each, best, request)]
-    if rivals or (may_lack_rivals and len(best.sent) == 1):
+    if rivals or (may_lack_rivals and _is_first_exchange(best, candidates, request)):
         # Two users may open alike and get the same greeting. Only the caller's own prompt can then tell them apart.
         same = [each for each in (best, *rivals) if _texts_in_branch(each) == _texts_in_request(each, request)]
         # Against a rival that is not at hand, declared sections cannot be compared.
@@ -98,6 +98,15 @@ def _supersedes(newer: Match, older: Match) -> bool:
     assert older.branch
     sent_otherwise = newer.sent != older.sent or newer.branch.head != older.branch.head
     return newer.shared_messages > older.shared_messages and sent_otherwise
+
+
+def _is_first_exchange(best: Match, candidates: Sequence[Match], request: ParsedRequest) -> bool:
+    """Whether the history has only one reply of ours. A branch also has just one request after a new head."""
+    if len(best.sent) != 1:
+        return False
+    firsts = (each.sent[0] for each in candidates if each.sent)
+    earlier = (first for first in firsts if first.message_count < best.sent[0].message_count)
+    return not any(is_its_reply(first, request) for first in earlier)
 
 
 def _is_rival(other: Match, best: Match, request: ParsedRequest) -> bool:

@@ -69,6 +69,8 @@ def _continued_part(branch: Branch, request: ParsedRequest, shared: int) -> Matc
         return replace(match, is_continued=_has_reply_after_dropped_end(branch, request, shared))
     last = sent[-1]
     has_reply = last.message_count < request.reply_index and request.messages[last.message_count].role == "assistant"
+    if has_reply and last.receipt.refused and not last.receipt.recorded:  # the reply answers another attempt
+        return replace(match, sent=sent[:-1], is_continued=len(sent) > 1)
     if last.lapsed is not None or (last.pinned and last.message_count < request.reply_index):
         return match
     if not has_reply:
