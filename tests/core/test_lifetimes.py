@@ -66,6 +66,28 @@ def test_a_callers_hour_on_the_system_prompt_is_not_taken_for_pauses_in_the_hist
     assert sent == [["1h", "5m"]] * 5
 
 
+def test_a_callers_hour_on_an_opening_document_is_kept_in_every_conversation():
+    prompt = Prompt()
+    for number in range(5):
+        chat, now = prompt.start(api="anthropic"), 5000 * number
+        history = [user([text(prose(5000, number), **marker("1h")), text("Sum it up.")])]
+        for turn in range(4):
+            request = {"model": SONNET, "max_tokens": 64, "system": RULES, "messages": list(history), **marker()}
+            sent = chat.prepare(request, now=now + 10 * turn)
+            if turn == 0:
+                assert sent["messages"][0]["content"][0]["cache_control"]["ttl"] == "1h"
+            history += [assistant("Done."), user("Go on.")]
+
+
+def test_a_callers_hour_on_the_newest_reply_is_taken_for_pauses_in_the_history():
+    chat, history = Prompt().start(api="anthropic"), [user(prose(500))]
+    for turn in range(1, 3):
+        history += [assistant(prose(100, turn)), user(prose(500, turn))]
+    history[-2] = assistant([text("Done.", **marker("1h"))])
+    request = {"model": SONNET, "max_tokens": 64, "system": RULES, "messages": history, **marker()}
+    assert set(lifetimes(chat.prepare(request))) == {"1h"}
+
+
 def test_one_long_pause_does_not_overrule_the_callers_five_minutes():
     desk = Desk()
     for _ in range(4):

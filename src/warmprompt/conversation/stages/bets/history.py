@@ -91,7 +91,7 @@ class HistoryBets:
         outlook = habit.outlook(
             is_first=is_first,
             prior=habit.prior if marks_tail or not callers else min(habit.prior, UNLIKELY),
-            expects_pauses=situation.is_long(situation.last_marker),
+            expects_pauses=situation.expects_pauses,
             weight=weight,
         )
         rate, patience = (habit.first_calls, _PATIENCE) if is_first else (habit.later_calls, 2 * _PATIENCE)
@@ -120,7 +120,7 @@ class HistoryBets:
         outlook = self._outlook._replace(pauses=pauses)
         best, short = cheapest_storage(outlook, lifetimes, profile), Storage(situation.short)
         # A near thing is a gamble. Against the caller's own choice, it is taken only with what has been saved.
-        is_callers_choice = situation.marks_tail and not situation.is_long(situation.last_marker)
+        is_callers_choice = situation.marks_tail and not situation.expects_pauses
         is_near = lifetime_cost(short, outlook, profile) < _CLEAR_GAIN * lifetime_cost(best, outlook, profile)
         return short if is_callers_choice and is_near and not situation.has_savings else best
 

@@ -66,7 +66,7 @@ class SharedBets:
             yield self._candidate(seen[0], "repeated messages", "earlier requests began the same")
         is_first_guess = habit.calls <= _FIRST_CALLS and habit.prior > UNLIKELY
         for at in self._in_history:
-            if at in self._situation.callers and (is_first_guess or at in seen):
+            if at in self._situation.callers and (is_first_guess or at in seen or self._is_kept_for_long(at)):
                 yield Candidate(at, self.lifetime_at(at), "a message", "the caller marked it", pays=is_first_guess)
 
     def lifetime_at(self, at: int) -> Lifetime:
@@ -86,6 +86,10 @@ class SharedBets:
         if situation.observed.is_follow_up and not (is_asked_for or is_for_others):
             return lifetimes[0]  # it gets the history's, if that is longer
         return cheapest_storage(self._outlook(at), lifetimes, situation.request.profile).lifetime
+
+    def _is_kept_for_long(self, at: int) -> bool:
+        """Whether the caller has an opening, such as a document, outlast the turns that follow it."""
+        return at < self._rendered.last_lasting_block and self._situation.is_long(self._situation.callers.get(at))
 
     def _is_worth_a_slot(self, head_end: int, *, writes_history: bool) -> bool:
         """Whether to mark the end of a head of which only an earlier part is shared."""

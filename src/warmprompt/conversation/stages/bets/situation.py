@@ -96,9 +96,15 @@ class Situation:
         return bool(automatic) or max(self.callers, default=-1) > self.last_reply_end
 
     @property
-    def last_marker(self) -> str | None:
-        """The lifetime of the caller's last marker. An hour before five minutes is for gaps between conversations."""
-        return self.request.parts.automatic or self.callers.get(max(self.callers, default=-1))
+    def expects_pauses(self) -> bool:
+        """Whether the caller asks for a long lifetime for its turns.
+
+        An hour on the head or the opening, with five minutes after it, may be for gaps between conversations.
+        """
+        last = self.request.parts.automatic or self.callers.get(max(self.callers, default=-1))
+        previous_turn = self.reply_ends(2)[1:]
+        on_recent_turns = [ttl for at, ttl in self.callers.items() if previous_turn and at >= previous_turn[0]]
+        return any(map(self.is_long, [last, *on_recent_turns]))
 
     def reply_ends(self, most: int) -> list[int]:
         """Return the positions of the last blocks of the newest replies, the newest first."""
