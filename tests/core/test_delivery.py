@@ -55,6 +55,18 @@ def test_a_model_that_old_copies_mislead_sees_no_old_line_of_a_large_section(tok
         assert re.findall(r"Use door (\d)", json.dumps(agent.turn())) == [str(door)]
 
 
+def test_a_large_section_whose_last_line_changes_stays_where_a_prefix_cache_reads_the_rest():
+    agent = Agent(model=GLM)
+    for count in range(10):
+        agent.todo = f"{prose(6000)}\nItems in the cart: {count}"
+        sent = agent.turn()
+        agent.chat.record({"usage": {"prompt_tokens": agent.chat.forecast().read + agent.chat.forecast().uncached}})
+        assert agent.todo in said({"messages": sent["messages"][:1]})
+    assert agent.chat.layout().sections[-1].delivery == "rewrite"
+    totals = agent.chat.totals()
+    assert totals.laid_out < 1.1 * totals.as_written
+
+
 def test_an_edit_inside_one_very_long_line_is_small():
     agent = Agent()
     agent.todo = " ".join(f"word{number}" for number in range(3000))
@@ -136,6 +148,13 @@ def test_bound_thinking_is_given_up_only_once_notes_make_the_text_a_tenth_longer
         kept = body
     fresh = len(said(body))
     assert 1.05 * fresh + 1000 < len(said(kept)) <= 1.1 * fresh + 1600
+
+
+def test_the_bound_on_notes_holds_beside_thinking_in_a_dense_script():
+    agent = Agent(model=OPUS)
+    for step in range(12):
+        agent.todo = f"page-{step}\n" + "".join(chr(0x4E00 + 450 * step + offset) for offset in range(450))
+        assert said(agent.turn([thinking(str(step)), text("Done.")])).count("page-") <= 3
 
 
 def test_notes_past_a_tenth_of_the_window_are_folded_into_the_head():

@@ -285,3 +285,15 @@ def test_tools_come_and_go_and_outlast_a_compaction(kind):
         app.call(tools=[*map(tool, names)], compact=compact)
         assert app.server.tools == set(names)
         assert app.sent["tools"] == [tool("a")]
+
+
+def test_a_section_that_appears_does_not_turn_later_changes_into_notes_on_other_models():
+    app, server, last = SimpleNamespace(door=0, offer=None), Server(), None
+    sections = [Section("door", lambda app: f"Use door {app.door}."), Section("offer", lambda app: app.offer)]
+    chat = Prompt(sections).start(api="openai-responses", context=app)
+    for app.door, app.offer in [(0, None), (0, "Half price."), (1, "Half price."), (2, "Free.")]:
+        reply = server.answer(chat.prepare({"model": "grok-4", "input": "Which?", "previous_response_id": last}))
+        chat.record(reply)
+        last = reply["id"]
+        assert re.findall(r"Use door (\d)", server.view) == [str(app.door)]
+    assert "Half price." not in server.view

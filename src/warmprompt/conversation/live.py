@@ -19,7 +19,7 @@ from ..wire.base import Pass, Reply
 from ..wire.bodies import as_sent
 from .learning import MOST_ENTRIES, add_reply, add_request, add_to_habits, add_to_receipt, correct_habit, newest
 from .pipeline import lay_out
-from .reports.as_written import AsWritten, serve_as_written
+from .reports.as_written import AsWritten, serve_as_written, with_unchanged_start
 from .reports.costs import miss_of
 from .reports.log_record import is_whole, log_record
 from .setup import Setup
@@ -176,6 +176,7 @@ class LiveState:
         # Both are modelled alike, so that the estimator's errors fall on both.
         laid_out = predicted_usage(chain, replace(outcome, hit_tokens=None), request.profile, state.scale)
         as_written = predicted_usage(written.chain, written.outcome, request.profile, state.scale)
+        laid_out = with_unchanged_start(laid_out, prepared, as_written, state.scale)
         return Settlement(cause, as_written.base_tokens(request.profile), laid_out.base_tokens(request.profile))
 
     def _book(self, call: PendingCall, reply: Reply, setup: Setup) -> None:

@@ -59,6 +59,9 @@ class DeliveryPolicy:
             return False
         if tokens > LARGE and self.alternates:
             return share * (1 - self.returns) * self.history_tokens > tokens
+        if tokens > LARGE and self.profile.cache == "prefix" and not volatility.is_replaced_whole:
+            # Such a cache reads up to the first changed line, so only the history is sure to be billed again.
+            return share * self.history_tokens > tokens
         if was_latest:
             is_often = share > STILL_OFTEN
         elif tokens > LARGE:

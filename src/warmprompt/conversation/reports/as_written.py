@@ -14,6 +14,7 @@ from ...cache.simulate import Cache, Entry, Outcome, stored_without_markers
 from ...habits.table import Recent
 from ...plain import common_length
 from ...profiles import Profile
+from ...usage import Usage
 from ..content.tools import tool_blocks
 from ..stages.finish import Prepared
 
@@ -62,6 +63,17 @@ def serve_as_written(
     entries = {key: cache.entries[key] for key in keys if key in cache.entries}
     cause = _cause(prepared, chain, outcome, previous) if prepared.observed.is_follow_up else None
     return AsWritten(chain, profile, outcome, entries, cause, sections)
+
+
+def with_unchanged_start(laid_out: Usage, prepared: Prepared, as_written: Usage, scale: float) -> Usage:
+    """Count as read what a prefix cache finds of a new head: it reads up to the change, as it would without us."""
+    update, earlier = prepared.update, prepared.observed.earlier
+    is_arranged_alike = earlier is not None and earlier.arrangement == update.arrangement
+    if prepared.request.profile.cache != "prefix" or update.keeps_head or not is_arranged_alike:
+        return laid_out
+    head_tokens = round(prepared.rendered.chain.tokens(prepared.rendered.row.messages.start - 1) * scale)
+    read = min(as_written.read or 0, head_tokens, laid_out.total)
+    return laid_out if read <= (laid_out.read or 0) else Usage(read=read, uncached=laid_out.total - read)
 
 
 def _in_chunks(block: Block) -> Iterator[Block]:

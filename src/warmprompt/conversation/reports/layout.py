@@ -161,8 +161,8 @@ def _sections(prepared: Prepared, definition: PromptDefinition) -> tuple[Section
 
 
 def _lasting_delivery(section: Section, tokens: int, prepared: Prepared) -> str:
-    """Small text in the head of a model that old copies mislead is changed by writing the head anew."""
-    is_rewritten = section.delivery == "auto" and 0 < tokens <= prepared.request.profile.latest_up_to
+    """Text in the head of a model that old copies mislead is changed by writing the head anew."""
+    is_rewritten = section.delivery == "auto" and tokens > 0 and not prepared.request.profile.follows_notes
     return "rewrite" if section.delivery == "rewrite" or (is_rewritten and callable(section.content)) else "append"
 
 

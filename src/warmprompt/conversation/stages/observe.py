@@ -293,7 +293,7 @@ def _with_section_changes(
         has_changed = earlier.sections.get(key, trace.sections[key]) != trace.sections[key]
         if not has_changed and key not in changing:
             continue
-        known = changing.pop(key, None) or Volatility(first_rate(habit))
+        known = changing.pop(key, None) or Volatility(first_rate(habit), is_replaced_whole=False)
         before = match.branch.values.get(name) if match.branch and has_changed else None
         is_whole = (
             is_mostly_replaced(_text(before.content), _text(value.content)) if before else known.is_replaced_whole

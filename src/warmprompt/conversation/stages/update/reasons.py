@@ -118,8 +118,9 @@ def _spares_the_server_a_note(request: ParsedRequest, match: Match, note: Sequen
         return False
     if head.is_as_written:  # a process that has lost its state would not know of a note
         return bool(note) or head.shape != request.system.shape
-    leaves_old_copy = any(change.kind != "added" and change.passage.delivery != "append" for change in note)
-    return leaves_old_copy and not head.is_held and not request.profile.follows_notes
+    # New text counts too: it may change later, and after one note every change must be another.
+    may_be_rewritten = any(change.passage.delivery != "append" for change in note)
+    return may_be_rewritten and not head.is_held and not request.profile.follows_notes
 
 
 def _is_laid_out_already(request: ParsedRequest) -> bool:
@@ -245,13 +246,17 @@ def _has_too_many_tokens(
 
 
 def _is_too_long(request: ParsedRequest, match: Match, note: Sequence[Change], passages: Sequence[Passage]) -> bool:
-    """The same bound in characters, at four to a token."""
+    """The same bound by length, at four characters to a token. The excess is in bytes, since some scripts are dense."""
     assert match.branch
     noted = [change for each in match.sent for change in each.note if change.passage.delivery != "append"]
-    excess = len(joined(noted, match.branch.head.wording)) + _other_excess(match, note, passages, len)
+    excess = _byte_count(joined(noted, match.branch.head.wording)) + _other_excess(match, note, passages, _byte_count)
     length = sum(map(len, request.toolset.texts)) + sum(len(passage.text) for passage in passages)
     length += sum(map(attrgetter("size"), request.messages))
     return excess > _EXCESS_SHARE * length + 4 * _EXCESS_TOKENS
+
+
+def _byte_count(text: str) -> int:
+    return len(text.encode(errors="replace"))
 
 
 def _other_excess(
