@@ -54,3 +54,8 @@ STORIES = Stories(Conversations, DRAWS, usual_rule="go_on", steps=14)
 @pytest.mark.parametrize("api", DIALECTS)
 def test_every_request_keeps_the_invariants(api):
     assert EVENTS - STORIES.census(api, 24).keys() == IMPOSSIBLE[api]
+
+
+@pytest.mark.parametrize(("target", "seed"), [("chat-others", 2208), ("anthropic-mixed", 2235)])
+def test_a_rewind_costs_neither_the_head_nor_the_last_marker(target, seed):
+    assert STORIES.play(target, STORIES.story(f"{target} {seed}"))["rewind"]

@@ -250,7 +250,10 @@ def _edit(request: ParsedRequest, link: _Link, trace: Trace) -> Edit:
         if kept == len(earlier.turn):  # its last message has grown
             return APPENDED
         return Edit("blocks", len(earlier.turn) - kept) if kept else Edit("turns", 0)
-    if shared == 0 or request.reply_index < earlier.turn_start:
+    is_shorter = request.reply_index < earlier.turn_start
+    if is_shorter and shared >= request.turn_start > 0:  # the user has gone back, which says nothing of the application
+        return earlier.edit or APPENDED
+    if shared == 0 or is_shorter:
         return FRONT
     replies, at = 0, shared
     while at < earlier.turn_start:

@@ -42,7 +42,7 @@ def plan_update(
     sends_instructions = _has_other_instructions(request, match, division)
     callers = [] if sends_instructions else _callers_passages(request, match, division)
     passages = [*callers, *values.passages]
-    lasting, latest = by_delivery(passages, visible, division, policy, observed, setup, attempt=match.unanswered)
+    lasting, latest = by_delivery(passages, visible, division, policy, observed, setup, match=match)
     note = changes(visible, lasting)
     tools, tool_events = tools_under_old_head(request, match, observed, setup)
     if not request.parts.repeats:

@@ -14,7 +14,6 @@ from ...content.history import indexes_with
 from ...content.notes import Change
 from ...content.thinking import signatures_in
 from ...setup import Setup
-from ...state.branches import SentRequest
 from ..match.result import Match
 from ..observe import Observation
 from ..parse import ParsedRequest
@@ -60,15 +59,19 @@ def by_delivery(
     observed: Observation,
     setup: Setup,
     *,
-    attempt: SentRequest | None = None,
+    match: Match | None = None,
 ) -> tuple[list[Passage], tuple[Change, ...]]:
     """Return the passages that stay in the prompt, and those that are sent on this request only.
 
-    What an earlier `attempt` at this request sent goes the same way again, though the habit has since learned from it.
+    Under the head of a `match`, what an earlier attempt at this request sent goes the same way again, though the habit
+    has since learned from it.
     """
+    attempt = match.unanswered if match else None
     attempted = (*attempt.note, *attempt.latest, *attempt.turn_scoped) if attempt and policy.can_be_latest else ()
     kinds = {(change.passage.name, change.passage.text): change.kind for change in attempted}
     were_latest = observed.earlier.arrangement.latest if observed.earlier else frozenset()
+    if match and match.branch:  # after a rewind, the earlier trace may be from before this head
+        were_latest |= {text_digest(change.passage.section) for change in match.branch.sent[-1].latest}
     moved = {passage.name: lines for passage, lines in zip(division.moved, division.ranges, strict=True)}
 
     def is_latest(passage: Passage) -> bool:
