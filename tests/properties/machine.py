@@ -95,6 +95,8 @@ class Conversations:
 
     def edit_in_place(self, place, turn):
         holders = [(entry, *found) for entry in self.agent.history for found in text_holders(entry.messages)]
+        # Nothing could show that a summary which was never recorded has been edited ahead of its own thinking.
+        holders = [each for each in holders if each[0].recorded or each[1].get("type") != "compaction"]
         if holders:
             entry, holder, key = pick(holders, place)
             if not entry.recorded:  # then it cannot be told from a later reply that has moved into its place
