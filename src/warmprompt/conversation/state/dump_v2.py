@@ -229,8 +229,8 @@ class TableWriter:
         self._receipt_fields: list[tuple[Any, ...]] = []  #: As they were when their rows were written.
 
     def has_only_heads_of(self, branches: Sequence[Branch]) -> bool:
-        """Say whether each head that was written is still in use."""
-        return {*map(id, self.heads.values)} <= {id(branch.head) for branch in branches}
+        """Say whether the text of each head that was written is still in use."""
+        return {head.digest for head in self.heads.values} <= {branch.head.digest for branch in branches}
 
     def refresh_receipts(self) -> None:
         """Write those receipts again that have changed. Nothing else in the tables can."""
