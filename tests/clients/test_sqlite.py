@@ -2,6 +2,7 @@ import asyncio
 import multiprocessing
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import anthropic
@@ -12,6 +13,7 @@ from support import extends
 from warmprompt import PromptError, SQLiteStore
 from warmprompt.clients import sessions
 from warmprompt.clients.stores import sqlite
+from warmprompt.clients.stores.base import StoreAccess
 
 
 @pytest.fixture
@@ -48,6 +50,22 @@ def test_get_swap_and_delete(path, key):
     assert store.get(key) == b"\xff"
     store.delete(key)
     assert store.get(key) is None
+
+
+def test_a_read_that_would_wait_leaves_the_event_loop_free(path):
+    store = SQLiteStore(path)
+    store.swap("key", b"value")
+
+    async def read_while_another_thread_has_the_store():
+        with ThreadPoolExecutor(1) as other:
+            other.submit(sqlite._LOCK.acquire).result()
+            reading = asyncio.create_task(StoreAccess(store, can_wait=True).get("key"))
+            await asyncio.sleep(0)
+            has_waited = not reading.done()
+            other.submit(sqlite._LOCK.release).result()
+        return has_waited, await reading
+
+    assert asyncio.run(read_while_another_thread_has_the_store()) == (True, b"value")
 
 
 def test_only_the_owner_can_read_it(path, tmp_path):

@@ -9,8 +9,9 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from ...errors import PromptError
 
@@ -57,6 +58,9 @@ class StoreAccess:
     can_wait: bool
 
     async def get(self, key: str) -> bytes | None:
+        if self.can_wait and (get_at_once := getattr(self.store, "get_at_once", None)):
+            with suppress(BlockingIOError):  # the way to a thread and back takes longer than such a read
+                return cast(bytes | None, get_at_once(key))
         value: bytes | None = await self._run(self.store.get, key)
         return value
 

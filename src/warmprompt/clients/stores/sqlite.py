@@ -58,6 +58,17 @@ class SQLiteStore:
         with self._connected() as database:
             return _value_of(database, key)
 
+    def get_at_once(self, key: str) -> bytes | None:
+        """`get`, or `BlockingIOError` if it might wait. In an open file, a read does not wait for a writer."""
+        if not _LOCK.acquire(blocking=False):
+            raise BlockingIOError
+        try:
+            if self._connection is None:
+                raise BlockingIOError
+            return self.get(key)
+        finally:
+            _LOCK.release()
+
     def swap(self, key: str, value: bytes) -> bytes | None:
         """Set a key, and return the value that it had. Once a minute, this also removes what has expired."""
         with self._writing() as database:

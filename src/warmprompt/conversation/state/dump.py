@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import struct
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,8 @@ from .state import State
 
 STATE_VERSION = 2
 _MOST_REUSES = 32
+_GROWING_TABLES = ("texts", "heads", "requests")  # whose rows never change
+_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def dump(options: Options, state: State, habits: Habits | None = None) -> Json:
@@ -29,6 +32,7 @@ class Dumper:
 
     def __init__(self) -> None:
         self._tables, self._uses = dump_v2.TableWriter(), 0
+        self._encoded_rows = defaultdict[str, list[str]](list)
 
     def text(self, options: Options, state: State) -> str:
         """Return a dump as JSON text."""
@@ -36,9 +40,18 @@ class Dumper:
         # The tables only grow, so they are begun anew before they hold much that nothing refers to.
         if self._uses % _MOST_REUSES == 0 or not self._tables.has_only_heads_of(state.branches):
             self._tables = dump_v2.TableWriter()
+            self._encoded_rows.clear()
         self._tables.refresh_receipts()
-        data = _canonical(dump_v2.write(options, state, None, self._tables))
+        fields = sorted(dump_v2.write(options, state, None, self._tables).items())
+        data = "{" + ",".join(f'"{name}":{self._encoded(name, value)}' for name, value in fields) + "}"
         return f'{{"warmprompt_state":{STATE_VERSION},"checksum":{digest(data)},"data":{data}}}'
+
+    def _encoded(self, name: str, value: Any) -> str:
+        if name not in _GROWING_TABLES:
+            return _canonical(value)
+        rows = self._encoded_rows[name]
+        rows += map(_canonical, value[len(rows) :])
+        return f"[{','.join(rows)}]"
 
 
 def load(stored: Mapping[str, Any], habits: Habits | None = None) -> tuple[Options, State]:
@@ -60,7 +73,3 @@ def load(stored: Mapping[str, Any], habits: Habits | None = None) -> tuple[Optio
         raise StateError(
             f"This dump is damaged: {cause}. Start a new conversation; that costs one cache miss."
         ) from error
-
-
-def _canonical(data: object) -> str:
-    return json.dumps(data, sort_keys=True, separators=(",", ":"), check_circular=False)
